@@ -11,8 +11,11 @@ import typer
 
 import spareplan
 from spareplan.cli import (
+    audit,
     ckpt,
     cluster_file,
+    drill,
+    failover,
     fit,
     forecast,
     health,
@@ -20,6 +23,7 @@ from spareplan.cli import (
     operate,
     plan,
     run,
+    serving,
     simulate,
     size,
     topology,
@@ -48,6 +52,10 @@ app.add_typer(operate.app)
 app.add_typer(ckpt.app, name="ckpt")
 app.add_typer(health.app, name="health")
 app.add_typer(kit.app, name="kit")
+app.add_typer(failover.app)
+app.add_typer(serving.app)
+app.add_typer(drill.app)
+app.add_typer(audit.app)
 
 
 def _print_version(wanted: bool) -> None:

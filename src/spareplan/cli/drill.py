@@ -1,0 +1,5 @@
+"""`drill`."""
+
+import typer
+
+app = typer.Typer()

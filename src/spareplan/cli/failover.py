@@ -1,0 +1,5 @@
+"""`runbook`, `failover` and `failback`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`weights` and `haproxy`."""
+
+import typer
+
+app = typer.Typer()
