@@ -16,6 +16,7 @@ from spareplan.fleet.parts import Part
 from spareplan.fleet.racks import Topology
 from spareplan.formats.log_options import LogOptions
 from spareplan.spec.defrag import DefragPolicy
+from spareplan.spec.drills import Drills
 from spareplan.spec.facility import Facility
 from spareplan.spec.health import Health
 from spareplan.spec.kubernetes import KubernetesPolicy
@@ -200,6 +201,7 @@ class Cluster:
     """Never empty."""
     storage: tuple[StorageTier, ...]
     """Local, shared and remote, in that order."""
+    drills: Drills
     crew: RepairCrew | None = None
     on_call: tuple[Contact, ...] = ()
     in_service_until: date | None = None

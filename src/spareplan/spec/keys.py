@@ -9,6 +9,7 @@ from pydantic import Discriminator, Field, Tag
 
 from spareplan.fleet import limits
 from spareplan.spec import values as v
+from spareplan.spec.drill_keys import DrillKeys
 from spareplan.spec.facility_keys import FacilityKeys
 from spareplan.spec.health_keys import HealthKeys
 from spareplan.spec.section import Section as Section
@@ -399,6 +400,8 @@ class ClusterFile(SharedSections):
     """What can stop the whole site. They replace all of the assumed ones."""
     objectives: ObjectivesKeys | None = Field(default_factory=lambda: None)
     """How soon workloads must be back once the site is lost, and how much work they may lose."""
+    drills: DrillKeys = Field(default_factory=DrillKeys)
+    """Where the records of drills lie, and how often each is due."""
     health: HealthKeys = Field(default_factory=HealthKeys)
     """What `serve` reads of the nodes, what it may do about a fault, and whom it tells."""
 

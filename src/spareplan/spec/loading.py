@@ -9,6 +9,7 @@ from pathlib import Path
 from spareplan.fleet import words
 from spareplan.spec.cluster import Cluster, Contact, Costs, KitPolicy, RepairCrew, StorageTier
 from spareplan.spec.defrag import read_defrag
+from spareplan.spec.drills import read_drills
 from spareplan.spec.facility import read_facility
 from spareplan.spec.failure_rates import check_rates, read_cluster_parts, read_reliability
 from spareplan.spec.hazards import read_hazards
@@ -51,6 +52,7 @@ def load_cluster(path: Path | str) -> Cluster:
         kit=KitPolicy(fill.figure("kit.fill_rate", file.kit.fill_rate), file.kit.budget),
         workloads=workloads,
         storage=tuple(_tier(name, keys, sites, fill, source) for name, keys in file.storage),
+        drills=read_drills(file.drills, source),
         crew=RepairCrew(file.crew.size, file.crew.hands_on) if file.crew else None,
         on_call=tuple(Contact(keys.name, keys.role, keys.contact) for keys in file.on_call),
         in_service_until=file.cluster.in_service_until,

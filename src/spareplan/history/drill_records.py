@@ -1,0 +1,220 @@
+"""The record of a drill, or of a real failover: one JSON file each, which holds only what was measured."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import secrets
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+
+from spareplan.fleet.errors import InputError
+from spareplan.fleet.units import YEAR
+from spareplan.formats.files import decode, read_bytes, write_atomically
+from spareplan.formats.json_text import parse_json
+from spareplan.spec.drills import Drill
+
+VERSION = 1
+LARGEST_BYTES = 16 << 20
+SUFFIX = ".json"
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.tzinfo is None or not 2000 <= moment.year < 9000:
+        raise ValueError("it is not a time since 2000 with a zone")
+    return moment.astimezone(UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Seconds = Annotated[float, Field(ge=0, le=100 * YEAR, allow_inf_nan=False, strict=True)]
+Fact = bool | int | float | str | None
+
+
+class Setting(StrEnum):
+    PRETEND = "pretend"
+    """On the local engine's pretend racks. It says nothing of the site."""
+    BESIDE = "beside"
+    """On the site's own equipment, beside production, which it left alone."""
+    LIVE = "live"
+    """A drill on production itself."""
+    REAL = "real"
+    """No drill: it happened."""
+
+    @property
+    def label(self) -> str:
+        labels = ("on pretend racks", "beside production", "on production", "in a real incident")
+        return labels[list(Setting).index(self)]
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    """It ran to its end, with no evidence either way."""
+    ABANDONED = "abandoned"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """A figure that was not measured is None, and `note` says why. A planned figure never stands here."""
+
+    workload: str | None
+    """One of the cluster file's. None for the drill as a whole, as for a canary or a cooling unit."""
+    recovery_s: Seconds | None
+    lost_work_s: Seconds | None
+    note: str = ""
+    """From when to when the clock ran, and why a figure is missing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRecord:
+    name: str
+    status: str
+    """done, failed or skipped."""
+    started_at: Moment | None = None
+    ended_at: Moment | None = None
+    by: str = ""
+    """Who confirmed a manual step."""
+    detail: str = ""
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitRecord:
+    """What one UPS or CDU reported during a drill."""
+
+    name: str
+    polls: int
+    answers: int
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Such as `least_runtime_s`. What the unit did not report is left out."""
+    findings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrillRecord:
+    id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,119}$")]
+    """From `new_id`. Writing the same id again replaces the record."""
+    drill: Drill
+    """A failover is `LOSE_SITE`."""
+    setting: Setting
+    outcome: Outcome
+    summary: str
+    """One sentence on what happened, or on why it did not pass."""
+    cluster: str
+    site: str | None = None
+    """Where the work was recovered, or else where the drill took place."""
+    engine: str | None = None
+    by: str
+    host: str = field(default_factory=socket.gethostname)
+    started_at: Moment
+    ended_at: Moment | None
+    """None in the record that is written at the start, which is all that a crash leaves."""
+    measurements: tuple[Measurement, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
+    units: tuple[UnitRecord, ...] = ()
+
+    @property
+    def counts(self) -> bool:
+        """Whether it shows that the site can do this, and so resets the due date."""
+        return self.outcome is Outcome.PASSED and self.setting is not Setting.PRETEND
+
+
+@dataclass(frozen=True)
+class Records:
+    records: tuple[DrillRecord, ...] = ()
+    """Oldest first."""
+    problems: tuple[str, ...] = ()
+    """One sentence for each file or store that could not be read. Show them: evidence may be missing."""
+
+    def of(self, cluster: str) -> Records:
+        """Two cluster files may share a folder."""
+        return Records(tuple(each for each in self.records if each.cluster == cluster), self.problems)
+
+
+def new_id(drill: Drill, started_at: datetime) -> str:
+    return f"{started_at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{drill}-{secrets.token_hex(3)}"
+
+
+def user_name() -> str:
+    """Who is at the terminal, for a record's `by` when nobody is named."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"
+
+
+def encode(record: DrillRecord) -> bytes:
+    fields = _adapter().dump_json(record, indent=1)
+    return b'{\n "version": %d,' % VERSION + fields.removeprefix(b"{") + b"\n"
+
+
+def parse(content: bytes, path: Path) -> DrillRecord:
+    """Keys that this version does not know are ignored."""
+    try:
+        fields = parse_json(decode(content, path))
+    except InputError as error:
+        raise error.at(path) from None
+    version = fields.get("version") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError("this is not a drill record, which has a version", path=path)
+    if version > VERSION:
+        problem = f"the record is of version {version}, and this Spareplan reads version {VERSION}"
+        raise InputError(problem, path=path, hint="Upgrade Spareplan.")
+    try:
+        return _adapter().validate_python({"host": ""} | fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"the record's {key} is wrong: {first['msg']}", path=path) from None
+
+
+def write_record(folder: Path, record: DrillRecord) -> Path:
+    path = folder / f"{record.id}{SUFFIX}"
+    write_atomically(path, encode(record))
+    return path
+
+
+def read_records(folder: Path) -> Records:
+    """A folder that is not there holds none. One bad file hides no other."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if is_record_name(path.name))
+    except FileNotFoundError:
+        return Records()
+    except OSError as error:
+        return Records(problems=(f"{folder}: the drill records cannot be read: {error.strerror}",))
+    records, problems = [], []
+    for path in paths:
+        try:
+            records.append(parse(read_bytes(path, LARGEST_BYTES), path))
+        except InputError as error:
+            problems.append(str(error))
+    return merged(records, problems)
+
+
+def is_record_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIX) and not name.startswith(".")
+
+
+def merged(records: Iterable[DrillRecord], problems: Iterable[str]) -> Records:
+    """Each record once. Of two copies, the one that got further stands."""
+    progress = sorted(
+        records, key=lambda each: (each.ended_at or each.started_at, bool(each.ended_at), len(each.steps))
+    )
+    by_id = {each.id: each for each in progress}
+    return Records(
+        tuple(sorted(by_id.values(), key=lambda each: (each.started_at, each.id))), tuple(problems)
+    )
+
+
+@cache
+def _adapter() -> TypeAdapter[DrillRecord]:
+    return TypeAdapter(DrillRecord)

@@ -1,0 +1,1 @@
+"""Drills: when each is due, running one, and keeping what it measured."""

@@ -1,0 +1,66 @@
+"""A record is kept in the records folder and in the standby's store, so that it outlives either."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from spareplan.checkpoints.stores import Patience, Store, open_store
+from spareplan.fleet.errors import SpareplanError
+from spareplan.history import drill_records
+from spareplan.history.drill_records import DrillRecord, Records
+from spareplan.spec.cluster import Cluster
+
+PREFIX = "drills"
+_BRIEFLY = Patience(timeout_s=10.0, retries=1)
+
+
+@dataclass(frozen=True)
+class Kept:
+    places: tuple[str, ...]
+    problems: tuple[str, ...]
+    """One sentence for each place that did not take it."""
+
+
+def standby_store(cluster: Cluster) -> Store | None:
+    """None for a cluster file that names no store away from the site. Nothing is asked of it yet."""
+    address = next(iter(cluster.storage[-1].stores), None)
+    return open_store(address, patience=_BRIEFLY) if address else None
+
+
+def keep(cluster: Cluster, record: DrillRecord, store: Store | None) -> Kept:
+    """Never raises for a place that is gone: the work that the record tells of must not fail over it."""
+    places, problems = [], []
+    try:
+        places.append(str(drill_records.write_record(cluster.drills.records, record)))
+    except SpareplanError as error:
+        problems.append(f"The record is not in the records folder: {error}")
+    if store is not None:
+        try:
+            store.write(f"{PREFIX}/{record.id}{drill_records.SUFFIX}", drill_records.encode(record))
+            places.append(store.address)
+        except SpareplanError as error:
+            problems.append(f"The record is not in the standby's store: {error}")
+    return Kept(tuple(places), tuple(problems))
+
+
+def read_kept(cluster: Cluster, store: Store | None) -> Records:
+    """This cluster's records from both places, each once. What cannot be read is among the `problems`."""
+    here = drill_records.read_records(cluster.drills.records)
+    there = _read_store(store) if store is not None else Records()
+    both = drill_records.merged((*there.records, *here.records), (*here.problems, *there.problems))
+    return both.of(cluster.name)
+
+
+def _read_store(store: Store) -> Records:
+    try:
+        keys = sorted(entry.key for entry in store.entries(PREFIX) if drill_records.is_record_name(entry.key))
+    except SpareplanError as error:
+        return Records(problems=(f"The records in the standby's store were not read: {error}",))
+    records, problems = [], []
+    for key in keys:
+        try:
+            records.append(drill_records.parse(store.read(key, drill_records.LARGEST_BYTES), Path(key)))
+        except SpareplanError as error:
+            problems.append(f"In the standby's store, {error}")
+    return drill_records.merged(records, problems)
