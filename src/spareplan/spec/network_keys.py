@@ -1,0 +1,138 @@
+"""The keys of the cluster file's `failover.dns` and `failover.bgp` sections."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from spareplan.fleet.errors import InputError, quoted
+from spareplan.spec import values as v
+from spareplan.spec.section import Section
+
+_DOMAIN = re.compile(r"(?:\*\.)?(?:\w[\w-]{0,62}\.)*\w[\w-]{0,62}", re.ASCII)
+_TEXT: v.JsonSchema = {"type": "string"}
+
+
+def _domain(value: object) -> str:
+    name = str(value).removesuffix(".").lower()
+    if not isinstance(value, str) or not _DOMAIN.fullmatch(name) or len(name) > 253:
+        raise InputError(f"{quoted(value)} is not a domain name", hint="Write it like chat.example.org.")
+    return name
+
+
+def _address(value: object) -> str:
+    try:
+        return str(ipaddress.ip_address(str(value).replace("%", "?")))
+    except ValueError:
+        raise InputError(f"{quoted(value)} is not an IP address", hint="Write it like 192.0.2.10.") from None
+
+
+def _addresses(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_address, value if isinstance(value, list) and value else [value])))
+
+
+def _host(value: object) -> str:
+    return _address(value) if re.fullmatch(r"[\d.]+|.*:.*", str(value)) else _domain(value)
+
+
+def _prefix(value: object) -> str:
+    try:
+        return str(ipaddress.ip_network(str(value).replace("%", "?")))
+    except ValueError:
+        hint = "Write it like 203.0.113.0/24, with no bits set past its length."
+        raise InputError(f"{quoted(value)} is not a network prefix", hint=hint) from None
+
+
+def _words(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(type(word) in (str, int) for word in value):
+        raise InputError(f"{quoted(value)} is not a list of arguments", hint="Write it like [ssh, edge1].")
+    return tuple(map(str, value))
+
+
+def _plain_path(value: object) -> str:
+    """ssh hands its arguments to a shell, and BIRD's `include` has no escapes."""
+    if not re.fullmatch(r"/[\w./-]+", str(value), re.ASCII):
+        hint = "Start it with /, and use only letters, digits, dots, dashes and underscores."
+        raise InputError(f"{quoted(value)} is not a plain, absolute path", hint=hint)
+    return str(value)
+
+
+Domain = Annotated[str, v.Reader(_domain, _TEXT)]
+Address = Annotated[str, v.Reader(_address, _TEXT)]
+Addresses = Annotated[tuple[str, ...], v.Reader(_addresses, {"type": ["string", "array"], "items": _TEXT})]
+RouterPath = Annotated[str, v.Reader(_plain_path, _TEXT)]
+AsNumber = Annotated[int, v.whole(1, 2**32 - 2)]
+
+
+class DnsKeys(Section):
+    server: Annotated[str, v.Reader(_host, _TEXT)]
+    """The name server that takes updates. It must outlive the primary site."""
+    port: Annotated[int, v.whole(1, 65535)] = 53
+    """Its port."""
+    zone: Domain
+    """The zone that holds the name."""
+    name: Domain
+    """The service's full name."""
+    key_file: v.FilePath
+    """The TSIG key, as tsig-keygen writes it. A relative path starts from the runbook's folder."""
+    ttl: v.Duration = 30.0
+    """How long resolvers may keep an answer."""
+    primary: Addresses
+    """The service's addresses at the primary site."""
+    standby: Addresses
+    """Its addresses at the standby site."""
+
+    @model_validator(mode="after")
+    def _name_is_in_zone(self) -> Self:
+        if not f".{self.name}".endswith(f".{self.zone}"):
+            hint = f"Give the full name, such as {self.name}.{self.zone}."
+            raise v.RefusedError(InputError(f"{self.name} is not in the zone {self.zone}", hint=hint))
+        return self
+
+
+class RouterKeys(Section):
+    via: Annotated[tuple[str, ...], v.Reader(_words, {"type": "array"})] = ()
+    """What goes before a command to run it on the router, such as [ssh, edge1]. By default it runs here."""
+    router_id: Address
+    """The router's own IPv4 address."""
+    local_as: AsNumber
+    """The site's AS number."""
+    neighbor: Address
+    """The upstream router that hears the prefix."""
+    neighbor_as: AsNumber
+    """Its AS number."""
+    config: RouterPath = "/etc/bird/bird.conf"
+    """BIRD's configuration. The steps write spareplan-service.conf beside it."""
+    socket: RouterPath = ""
+    """BIRD's control socket, or the folder of FRR's, if not the usual one."""
+
+    @model_validator(mode="after")
+    def _is_external(self) -> Self:
+        if ":" in self.router_id:
+            raise v.RefusedError(InputError("router_id is not IPv4", hint="Write it like 192.0.2.1."))
+        if self.local_as == self.neighbor_as:
+            hint = "The template is for external BGP. For internal BGP, write the steps into the runbook."
+            raise v.RefusedError(InputError("local_as and neighbor_as are the same", hint=hint))
+        return self
+
+
+class BgpKeys(Section):
+    daemon: Annotated[str, v.one_of("bird", "frr")]
+    """bird (version 2) or frr."""
+    prefix: Annotated[str, v.Reader(_prefix, _TEXT)]
+    """The service's prefix, which the site that serves announces."""
+    primary: RouterKeys
+    """The primary site's router."""
+    standby: RouterKeys
+    """The standby site's router."""
+
+    @model_validator(mode="after")
+    def _one_family(self) -> Self:
+        for router in (self.primary, self.standby):
+            if (":" in router.neighbor) != (":" in self.prefix):
+                problem = f"the neighbor {router.neighbor} and the prefix are of different IP versions"
+                raise v.RefusedError(InputError(problem, hint="Give a neighbor of the prefix's version."))
+        return self
