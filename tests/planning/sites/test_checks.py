@@ -31,7 +31,7 @@ SOUND = {
         "utility_feeds": 2,
         "ups": [{"name": name, "racks": RACKS, "capacity": "440kW", "runtime": "12min"} for name in "ab"],
         "generators": {"count": 3, "capacity": "300kW", "start": "20s"},
-        "transfer_switches": {"count": 2, "capacity": "330kW"},
+        "transfer_switches": {"count": 3, "capacity": "220kW"},
         "cdus": [
             {"name": "c", "racks": RACKS, "count": 3, "capacity": "250kW", "pumps": 3, "pumps_needed": 2}
         ],
@@ -181,3 +181,24 @@ def test_jobs_share_the_links_and_a_slow_link_draws_a_warning(tmp_path):
     assert "Off-site copies have 8 Gbit/s, under 10 Gbit/s." in [
         it.decision for it in advice(plan, "warning")
     ]
+
+
+def test_switches_that_bear_the_inrush_only_together_are_each_a_single_point(tmp_path):
+    plan = changed(tmp_path, {"facility.transfer_switches": {"count": 2, "capacity": "330kW"}})
+    assert "transfer_switches" in checks(plan, "pass")
+    assert plan.facility.single_points_of_failure == (
+        "Any one transfer switch: the rest cannot bear the load.",
+    )
+
+
+def test_a_link_or_carrier_that_the_copies_cannot_do_without_is_a_single_point(tmp_path):
+    thin = changed(tmp_path, {"sites.links.1.bandwidth": "500Mbps"})
+    assert not checks(thin, "fail")
+    shortfall = "without it the off-site copies have 500 Mbit/s, and need 889 Mbit/s."
+    assert thin.facility.single_points_of_failure == (f"The site link x: {shortfall}",)
+    x, y = SOUND["sites"]["links"]
+    resold = changed(
+        tmp_path,
+        {"sites.links": [x, {**x, "name": "z", "route": "z", "entry": "z"}, {**y, "bandwidth": "500Mbps"}]},
+    )
+    assert resold.facility.single_points_of_failure == (f"The carrier x: {shortfall}",)

@@ -188,3 +188,23 @@ def test_a_mistake_names_its_line(tmp_path, line, message):
     with pytest.raises(InputError, match=message) as caught:
         load_cluster(cluster_file(tmp_path, *CLUSTER, f"workloads: [{CHAT}]", line))
     assert caught.value.line == 6
+
+
+@pytest.mark.parametrize("rent", [2, 7])
+def test_cloud_burst_draws_a_warning_just_when_it_adds_to_the_loss(tmp_path, rent):
+    def with_cloud(cloud):
+        sites = (
+            f"sites: {{primary: {{region: a}}, standby: {{region: b, cloud: {{{cloud}gpu_hour: {rent}}}}}}}"
+        )
+        return plan_of(tmp_path, sites, FLOOD, workloads=(CHAT, JOB % ", when_short: shrink, min_nodes: 8"))
+
+    plans = with_cloud(""), with_cloud("nodes: 20, ")
+    without, rented = (plan.sites.tiers[2].expected_loss_per_year.total for plan in plans)
+    warned = [any("Cloud burst" in it.decision for it in advice(plan, "warning")) for plan in plans]
+    assert warned == [False, rented > without] == [False, rent == 7]
+
+
+def test_lost_work_that_counts_on_copies_which_the_file_does_not_name_is_noted(tmp_path):
+    lines = ("sites: {tier: none}", "sites: {links: [{name: x}]}")
+    notes = [" ".join(plan_of(tmp_path, line, workloads=(JOB % "",)).notes) for line in lines]
+    assert ["names no store or link" in text for text in notes] == [True, False]

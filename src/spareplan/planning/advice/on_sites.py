@@ -10,6 +10,7 @@ from spareplan.planning.inputs import Inputs
 from spareplan.planning.sites.checks.check import listed
 from spareplan.planning.sites.site_plan import SitePlan
 from spareplan.planning.sites.tiers import Pays, TierPlan
+from spareplan.spec.cluster import Inference
 from spareplan.spec.sites import Sites, Tier
 
 _SLOWEST_LINK_BYTES_PER_S = 10e9 / 8
@@ -24,6 +25,7 @@ def on_sites(inputs: Inputs, sites: Sites, plan: SitePlan) -> Iterator[Recommend
         yield from _on_warm_nodes(inputs, sites, chosen)
     if plan.tier.has_standby or chosen.tier.has_standby:
         yield from _on_region(sites, plan)
+        yield from _on_cloud(inputs, sites, plan)
 
 
 def on_slow_link(inputs: Inputs) -> Iterator[Recommendation]:
@@ -93,9 +95,26 @@ def _on_warm_nodes(inputs: Inputs, sites: Sites, plan: TierPlan) -> Iterator[Rec
             "warning",
             f"The price of {plan.tier.label} leaves out its {words.count(plan.standby_nodes, 'node')}, "
             f"worth {inputs.money(price)}.",
-            "They are taken to earn their keep on work that can give way. If they must be bought to stand "
+            "They are taken to earn their keep on work that can give way, and what that work then loses is "
+            "not counted. If they must be bought to stand "
             f"idle, that adds {inputs.money(inputs.yearly(price))} a year: count them in "
             f"sites.tiers.{plan.tier}.capital.",
+        )
+
+
+def _on_cloud(inputs: Inputs, sites: Sites, plan: SitePlan) -> Iterator[Recommendation]:
+    """Beside a service, a job bears no revenue, so all that its rented hour saves is an hour of its own."""
+    warm, cloud = plan.standby_sizing.option("warm"), plan.standby_sizing.option("cloud")
+    rent, worth = sites.standby_nodes.cloud_gpu_hour.value, inputs.cluster.costs.gpu_hour.value
+    services = [each for each in inputs.cluster.workloads if isinstance(each, Inference)]
+    served = services and all(warm.nodes_by_workload[each.name] >= each.nodes for each in services)
+    if cloud.counted and plan.standby_sizing.missing_nodes and served and rent > worth:
+        yield Recommendation(
+            "warning",
+            f"Cloud burst does not pay: it rents a GPU-hour for {inputs.money(rent)} to save one worth "
+            f"{inputs.money(worth)}.",
+            "The services fit on the warm nodes, so it only carries training, and adds to the expected loss. "
+            "Keep it if a deadline is worth the difference.",
         )
 
 

@@ -15,7 +15,7 @@ from spareplan.planning.sites.losses import is_shared, unprotected
 from spareplan.planning.sites.standby import USUAL_CAPACITIES, Standby
 from spareplan.planning.sites.tiers import TierPlan, cheapest, cover_of, recommended, sized_tier, weigh_tiers
 from spareplan.planning.workloads import Settled
-from spareplan.spec.cluster import Inference
+from spareplan.spec.cluster import Inference, Training
 from spareplan.spec.sites import Site, Sites, Tier
 
 _EXAMPLE_OUTAGES_S = (HOUR, 48 * HOUR, 30 * 24 * HOUR)
@@ -102,6 +102,15 @@ def site_notes(inputs: Inputs, sites: Sites) -> Iterator[str]:
         yield (
             f"The warm standby's range of costs is for {words.share(low)} to {words.share(high)} of "
             f"capacity, not {words.share(capacity)}."
+        )
+    remote, trains = (
+        inputs.cluster.storage[-1],
+        any(isinstance(it, Training) for it in inputs.cluster.workloads),
+    )
+    if trains and not (sites.standby or sites.links or remote.stores or remote.bandwidth_bytes_per_s):
+        yield (
+            "Lost work counts on off-site copies, and the file names no store or link for them: "
+            "without them, a site that is destroyed takes all of the training with it."
         )
     services = (each for each in inputs.cluster.workloads if isinstance(each, Inference))
     priced = [each.name for each in services if each.downtime_cost_per_hour is not None]

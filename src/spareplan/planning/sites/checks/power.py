@@ -98,6 +98,8 @@ def _transfer(facility: Facility) -> Check:
         finding = f"They bear {words.power(bears)}, against {what} of {words.power(peak)}."
         remedy = f"Fit switches of {words.power(peak / bank.count)} each, or bring racks back in stages."
         check = question.measured(bears / peak, finding, remedy, missing)
+        if bank.count > 1 and bears - bank.capacity_w < facility.load_w:
+            return replace(check, single_points=("Any one transfer switch: the rest cannot bear the load.",))
     else:
         check = question.unknown(missing)
     return replace(check, single_points=("The only transfer switch.",) if bank.count == 1 else ())

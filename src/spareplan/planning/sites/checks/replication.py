@@ -12,6 +12,7 @@ from spareplan.planning.inputs import Inputs
 from spareplan.planning.sites.checks.check import Check, Question, Status, not_given
 from spareplan.planning.sites.exposure import off_site_copies
 from spareplan.spec.cluster import Training
+from spareplan.spec.sites import Link
 
 WORST_LOSS = "replication_loss"
 _BANDWIDTH = "the bandwidth of sites.links or storage.remote"
@@ -51,7 +52,27 @@ def _bandwidth(
         return question.unknown(missing, f"{finding}.")
     finding += f", and have {words.bit_rate(remote.bandwidth_bytes_per_s)}."
     remedy = f"Provide {words.bit_rate(needed)}, or copy less often (storage.remote.every)."
-    return question.measured(remote.bandwidth_bytes_per_s / needed, finding, remedy)
+    check = question.measured(remote.bandwidth_bytes_per_s / needed, finding, remedy)
+    sites = inputs.cluster.sites
+    if check.status is Status.PASS and sites:
+        return replace(check, single_points=tuple(_needed_links(sites.links, needed)))
+    return check
+
+
+def _needed_links(links: Sequence[Link], needed: float) -> Iterator[str]:
+    """A cut that takes every link is left to the checks of the links."""
+    cuts = {frozenset([link.name]): f"The site link {link.name}" for link in links}
+    for trait in ("carrier", "route", "entry"):
+        for name in (name for link in links for name in getattr(link, trait)):
+            users = (it.name for it in links if name.casefold() in map(str.casefold, getattr(it, trait)))
+            cuts.setdefault(frozenset(users), f"The {trait} {name}")
+    for lost, cause in cuts.items():
+        speeds = [link.bandwidth_bytes_per_s or math.inf for link in links if link.name not in lost]
+        if speeds and sum(speeds) < needed:
+            yield (
+                f"{cause}: without it the off-site copies have {words.bit_rate(sum(speeds))}, "
+                f"and need {words.bit_rate(needed)}."
+            )
 
 
 def _loss(
