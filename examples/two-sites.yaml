@@ -64,3 +64,17 @@ facility:
   hottest_day: 85%
   throttles_after: 75s
   fabric_rails: 2
+
+failover:
+  primary:
+    store: s3://harbour-checkpoints
+    folder: /shared/spareplan
+    via: [ssh, login.harbour.example, spareplan]   # failback reaches the primary's scheduler with this
+  standby: {store: s3://ridge-checkpoints, folder: /shared/spareplan}
+  jobs:
+    - name: pretrain
+      command: [torchrun, --nproc-per-node=4, train.py, --folder, "{checkpoints}"]
+      progress: 'step \d+ loss'
+      keep: 3
+      primary: {slices: 72, slice: 16, spares: 1, options: [--gpus-per-node=4]}
+      standby: {slices: 24, slice: 16, spares: 1, options: [--gpus-per-node=4]}

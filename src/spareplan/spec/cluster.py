@@ -18,6 +18,7 @@ from spareplan.formats.log_options import LogOptions
 from spareplan.spec.defrag import DefragPolicy
 from spareplan.spec.drills import Drills
 from spareplan.spec.facility import Facility
+from spareplan.spec.failover import Failover
 from spareplan.spec.health import Health
 from spareplan.spec.kubernetes import KubernetesPolicy
 from spareplan.spec.sites import Sites
@@ -214,6 +215,7 @@ class Cluster:
     facility: Facility = field(default_factory=Facility)
     sites: Sites | None = None
     """None for a file with no sites, hazards or objectives."""
+    failover: Failover | None = None
     health: Health = field(default_factory=Health)
     lines: Mapping[str, int] = field(default_factory=dict)
     """The line of each key, as in "workloads.0.slice", so that later checks can point at it."""

@@ -11,6 +11,7 @@ from spareplan.fleet import limits
 from spareplan.spec import values as v
 from spareplan.spec.drill_keys import DrillKeys
 from spareplan.spec.facility_keys import FacilityKeys
+from spareplan.spec.failover_keys import FailoverKeys
 from spareplan.spec.health_keys import HealthKeys
 from spareplan.spec.section import Section as Section
 from spareplan.spec.site_keys import MOST_HAZARDS, ObjectivesKeys, SiteHazardKeys, SitesKeys
@@ -402,6 +403,8 @@ class ClusterFile(SharedSections):
     """How soon workloads must be back once the site is lost, and how much work they may lose."""
     drills: DrillKeys = Field(default_factory=DrillKeys)
     """Where the records of drills lie, and how often each is due."""
+    failover: FailoverKeys | None = Field(default_factory=lambda: None)
+    """Each site's store, engine and folder, and how each training job runs there."""
     health: HealthKeys = Field(default_factory=HealthKeys)
     """What `serve` reads of the nodes, what it may do about a fault, and whom it tells."""
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from spareplan.fleet import words
-from spareplan.spec.cluster import Cluster, Contact, Costs, KitPolicy, RepairCrew, StorageTier
+from spareplan.spec.cluster import Cluster, Contact, Costs, KitPolicy, RepairCrew, StorageTier, Training
 from spareplan.spec.defrag import read_defrag
 from spareplan.spec.drills import read_drills
 from spareplan.spec.facility import read_facility
+from spareplan.spec.failover import read_failover
 from spareplan.spec.failure_rates import check_rates, read_cluster_parts, read_reliability
 from spareplan.spec.hazards import read_hazards
 from spareplan.spec.health import read_health
@@ -39,6 +40,7 @@ def load_cluster(path: Path | str) -> Cluster:
     gpus_per_node = fill.figure("cluster.gpus_per_node", file.cluster.gpus_per_node)
     workloads = read_workloads(file.workloads, layout, fill, source)
     sites = read_sites(file, workloads, layout.topology.node_count * gpus_per_node.value, source)
+    trained = [workload.name for workload in workloads if isinstance(workload, Training)]
     return Cluster(
         name=file.name or source.path.stem,
         path=source.path,
@@ -63,6 +65,7 @@ def load_cluster(path: Path | str) -> Cluster:
         defrag=read_defrag(**{key: value for key, value in file.defrag if value is not None}),
         facility=read_facility(file.facility, source),
         sites=sites,
+        failover=read_failover(file.failover, sites, file.cluster.engine, trained, source),
         health=read_health(file.health, source),
         lines=source.lines(),
         notes=tuple(_ill_fitting_defaults(file, fill)),

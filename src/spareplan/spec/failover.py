@@ -1,0 +1,142 @@
+"""The cluster file's `failover` section: what each site has, and how each training job runs there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from spareplan.fleet.errors import quoted, suggest
+from spareplan.spec.failover_keys import FailoverJobKeys, FailoverKeys, FailoverSiteKeys, PlacingKeys
+from spareplan.spec.network_keys import BgpKeys, DnsKeys
+from spareplan.spec.sites import Sites
+from spareplan.spec.source import Keys, Source
+from spareplan.spec.stores import read_stores
+
+CHECKPOINTS = "{checkpoints}"
+_JOB_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
+"""Fit for a folder, a Slurm job and, with an epoch after it, a Kubernetes Job."""
+
+
+@dataclass(frozen=True)
+class SiteJob:
+    """A training job as one site runs it."""
+
+    name: str
+    command: tuple[str, ...]
+    """With this site's folder in place of {checkpoints}."""
+    checkpoints: Path
+    directory: Path
+    slices: int = 1
+    slice: int = 1
+    spares: int = 0
+    options: tuple[str, ...] = ()
+    checkpoint_signal: str = "USR1"
+    progress: str = ""
+    keep: int | None = None
+
+
+@dataclass(frozen=True)
+class FailoverSite:
+    name: str
+    store: str
+    """It holds each job's checkpoints as the run of the job's name."""
+    engine: str
+    folder: Path
+    jobs: tuple[SiteJob, ...] = ()
+    via: tuple[str, ...] = ()
+    """Empty where the site's folders and scheduler are at hand."""
+
+
+@dataclass(frozen=True)
+class Failover:
+    primary: FailoverSite
+    standby: FailoverSite
+    runbooks: Path
+    dns: DnsKeys | None = None
+    bgp: BgpKeys | None = None
+
+
+def read_failover(
+    keys: FailoverKeys | None,
+    sites: Sites | None,
+    engine: str | None,
+    trained: Collection[str],
+    source: Source,
+) -> Failover | None:
+    """`trained` names the training workloads. No folder is looked at, since a site may be gone."""
+    if keys is None:
+        return None
+    if sites is None or sites.standby is None:
+        raise source.error(("failover",), "there is no standby to fail over to", "Add sites.standby.")
+    source.check_unique("failover.jobs", [job.name for job in keys.jobs])
+    for index, job in enumerate(keys.jobs):
+        _check_job(job, trained, ("failover", "jobs", index), source)
+    primary = _site(sites.primary.name, keys.primary, [(it, it.primary) for it in keys.jobs], engine, source)
+    standby = _site(sites.standby.name, keys.standby, [(it, it.standby) for it in keys.jobs], engine, source)
+    _check_apart(primary, standby, source)
+    return Failover(primary, standby, source.beside(keys.runbooks), keys.dns, keys.bgp)
+
+
+def _site(
+    name: str,
+    keys: FailoverSiteKeys,
+    jobs: list[tuple[FailoverJobKeys, PlacingKeys]],
+    engine: str | None,
+    source: Source,
+) -> FailoverSite:
+    folder = source.beside(keys.folder).absolute()
+    placed = tuple(_job(job, placing, folder, source) for job, placing in jobs)
+    (store,) = read_stores([keys.store], source)
+    return FailoverSite(name, store, keys.engine or engine or "slurm", folder, placed, keys.via)
+
+
+def _job(keys: FailoverJobKeys, placing: PlacingKeys, folder: Path, source: Source) -> SiteJob:
+    stated = placing.checkpoints and source.beside(placing.checkpoints).absolute()
+    checkpoints = stated or folder / keys.name / "checkpoints"
+    return SiteJob(
+        name=keys.name,
+        command=tuple(word.replace(CHECKPOINTS, str(checkpoints)) for word in keys.command),
+        checkpoints=checkpoints,
+        directory=source.beside(placing.directory).absolute() if placing.directory else folder,
+        slices=placing.slices,
+        slice=placing.slice,
+        spares=placing.spares,
+        options=placing.options,
+        checkpoint_signal=keys.checkpoint_signal,
+        progress=keys.progress,
+        keep=keys.keep,
+    )
+
+
+def _check_job(keys: FailoverJobKeys, trained: Collection[str], place: Keys, source: Source) -> None:
+    if keys.name not in trained:
+        problem = f"there is no training workload {quoted(keys.name)}"
+        raise source.error((*place, "name"), problem, suggest(keys.name, trained))
+    if not _JOB_NAME.fullmatch(keys.name):
+        problem = f"{quoted(keys.name)} cannot name a job on every engine"
+        raise source.error((*place, "name"), problem, "Use up to 40 of a-z, 0-9 and -.")
+    told = any(CHECKPOINTS in word for word in keys.command)
+    if not told and not (keys.primary.checkpoints and keys.standby.checkpoints):
+        hint = f'Put "{CHECKPOINTS}" in the command, or give `checkpoints` at both sites.'
+        raise source.error((*place, "command"), "the job would not find its restored checkpoint", hint)
+    try:
+        re.compile(keys.progress)
+    except (re.error, OverflowError, RecursionError) as error:
+        problem = f"{quoted(keys.progress)} is not a regular expression: {error}"
+        raise source.error((*place, "progress"), problem, r"Write it like 'step \d+ loss'.") from None
+
+
+def _check_apart(primary: FailoverSite, standby: FailoverSite, source: Source) -> None:
+    if primary.store == standby.store:
+        hint = "The standby needs one that outlives the primary."
+        raise source.error(("failover", "standby", "store"), "both sites have the same store", hint)
+    seen: set[tuple[tuple[str, ...], Path]] = set()
+    for site in (primary, standby):
+        for index, job in enumerate(site.jobs):
+            if (site.via, job.checkpoints) in seen:
+                problem = f"{job.checkpoints} is the folder of two jobs, or of both sites"
+                hint = "Give each its own. For one path on two machines, say how to reach one with `via`."
+                raise source.error(("failover", "jobs", index), problem, hint)
+            seen.add((site.via, job.checkpoints))
