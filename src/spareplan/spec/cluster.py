@@ -21,6 +21,7 @@ from spareplan.spec.facility import Facility
 from spareplan.spec.failover import Failover
 from spareplan.spec.health import Health
 from spareplan.spec.kubernetes import KubernetesPolicy
+from spareplan.spec.serving import Serving
 from spareplan.spec.sites import Sites
 
 
@@ -216,6 +217,7 @@ class Cluster:
     sites: Sites | None = None
     """None for a file with no sites, hazards or objectives."""
     failover: Failover | None = None
+    serving: Serving | None = None
     health: Health = field(default_factory=Health)
     lines: Mapping[str, int] = field(default_factory=dict)
     """The line of each key, as in "workloads.0.slice", so that later checks can point at it."""

@@ -14,6 +14,7 @@ from spareplan.spec.facility_keys import FacilityKeys
 from spareplan.spec.failover_keys import FailoverKeys
 from spareplan.spec.health_keys import HealthKeys
 from spareplan.spec.section import Section as Section
+from spareplan.spec.serving_keys import ServingKeys
 from spareplan.spec.site_keys import MOST_HAZARDS, ObjectivesKeys, SiteHazardKeys, SitesKeys
 
 PRESETS = ("nvl72", "hgx", "single")
@@ -405,6 +406,8 @@ class ClusterFile(SharedSections):
     """Where the records of drills lie, and how often each is due."""
     failover: FailoverKeys | None = Field(default_factory=lambda: None)
     """Each site's store, engine and folder, and how each training job runs there."""
+    serving: ServingKeys | None = Field(default_factory=lambda: None)
+    """Each inference workload's front address, and its servers and weights at both sites."""
     health: HealthKeys = Field(default_factory=HealthKeys)
     """What `serve` reads of the nodes, what it may do about a fault, and whom it tells."""
 

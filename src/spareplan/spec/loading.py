@@ -20,6 +20,7 @@ from spareplan.spec.kubernetes import read_kubernetes
 from spareplan.spec.layout import read_layout
 from spareplan.spec.mistakes import validate
 from spareplan.spec.preset import Filler, load_preset
+from spareplan.spec.serving import read_serving
 from spareplan.spec.site_reading import read_sites
 from spareplan.spec.sites import Sites
 from spareplan.spec.source import Source, read_source
@@ -41,6 +42,7 @@ def load_cluster(path: Path | str) -> Cluster:
     workloads = read_workloads(file.workloads, layout, fill, source)
     sites = read_sites(file, workloads, layout.topology.node_count * gpus_per_node.value, source)
     trained = [workload.name for workload in workloads if isinstance(workload, Training)]
+    served = [workload.name for workload in workloads if not isinstance(workload, Training)]
     return Cluster(
         name=file.name or source.path.stem,
         path=source.path,
@@ -66,6 +68,7 @@ def load_cluster(path: Path | str) -> Cluster:
         facility=read_facility(file.facility, source),
         sites=sites,
         failover=read_failover(file.failover, sites, file.cluster.engine, trained, source),
+        serving=read_serving(file.serving, served, sites, source),
         health=read_health(file.health, source),
         lines=source.lines(),
         notes=tuple(_ill_fitting_defaults(file, fill)),

@@ -1,0 +1,1 @@
+"""Inference at two sites: weights kept in step, and HAProxy in front."""

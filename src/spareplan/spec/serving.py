@@ -1,0 +1,160 @@
+"""The cluster file's `serving` section: where each inference workload runs at both sites."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from spareplan.fleet.errors import InputError, quoted, suggest
+from spareplan.fleet.units import HOUR, MINUTE
+from spareplan.spec.serving_keys import ServiceKeys, ServingKeys, ServingSiteKeys
+from spareplan.spec.sites import Sites
+from spareplan.spec.source import Keys, Source
+from spareplan.spec.stores import read_stores
+
+_HAPROXY_FOLDER = "/var/lib/spareplan/haproxy"
+_NOTICE_S = (0.5, 60.0)
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    """Its role and place in the list, such as `standby2`. HAProxy knows it by this."""
+    address: str
+    site: str
+
+
+@dataclass(frozen=True)
+class ServingSite:
+    name: str
+    role: str
+    """primary or standby."""
+    servers: tuple[Server, ...]
+    store: str
+    folder: Path
+    capacity: int
+    reload: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    mode: str
+    """standby or active_active."""
+    front: str
+    bind: str
+    primary: ServingSite
+    standby: ServingSite
+    haproxy_folder: Path
+    health_path: str = "/health"
+    version_path: str = "/v1/models"
+    secret_variable: str = ""
+    notice_within_s: float = 2.0
+    drain_for_s: float = 2 * MINUTE
+    reload_timeout_s: float = 20 * MINUTE
+    rollout_within_s: float = 6 * HOUR
+
+    @property
+    def sites(self) -> tuple[ServingSite, ServingSite]:
+        return self.primary, self.standby
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        """In the order of a rollout: the standby's first."""
+        return self.standby.servers + self.primary.servers
+
+    def site(self, name: str) -> ServingSite:
+        for site in self.sites:
+            if site.name == name:
+                return site
+        raise InputError(f"there is no site {quoted(name)}", hint=suggest(name, (s.name for s in self.sites)))
+
+
+@dataclass(frozen=True)
+class Serving:
+    services: tuple[Service, ...]
+    """Never empty."""
+
+    def service(self, name: str) -> Service:
+        for service in self.services:
+            if service.name == name:
+                return service
+        names = (service.name for service in self.services)
+        raise InputError(f"serving has no workload {quoted(name)}", hint=suggest(name, names))
+
+
+def read_serving(
+    keys: ServingKeys | None, inference: Collection[str], sites: Sites | None, source: Source
+) -> Serving | None:
+    if keys is None:
+        return None
+    if sites is None or sites.standby is None:
+        raise source.error(("serving",), "serving needs two sites", "Add sites.standby.")
+    source.check_unique("serving.services", [service.name for service in keys.services])
+    folder = source.beside(keys.haproxy_folder or _HAPROXY_FOLDER).absolute()
+    services, taken = [], set[str]()
+    for index, one in enumerate(keys.services):
+        place = ("serving", "services", index)
+        if one.name not in inference:
+            hint = suggest(one.name, inference) if inference else "Add it under workloads."
+            raise source.error((*place, "name"), f"there is no inference workload {quoted(one.name)}", hint)
+        _check_addresses(one, taken, place, source)
+        services.append(_service(one, (sites.primary.name, sites.standby.name), folder, place, source))
+    return Serving(tuple(services))
+
+
+def _service(keys: ServiceKeys, names: tuple[str, str], folder: Path, place: Keys, source: Source) -> Service:
+    primary = _site(keys.primary, names[0], "primary", source)
+    standby = _site(keys.standby, names[1], "standby", source)
+    if primary.store == standby.store:
+        hint = "Give each its own, or the weights are lost with one site."
+        raise source.error((*place, "standby", "store"), "both sites have the same store", hint)
+    if (keys.primary.capacity is None) != (keys.standby.capacity is None):
+        raise source.error(place, "only one site has a capacity", "Give it for both, or for neither.")
+    notice_s = keys.notice_within or Service.notice_within_s
+    if not _NOTICE_S[0] <= notice_s <= _NOTICE_S[1]:
+        raise source.error((*place, "notice_within"), "notice_within is out of range", "Give 0.5s to 60s.")
+    return Service(
+        name=keys.name,
+        mode=keys.mode,
+        front=keys.front,
+        bind=keys.bind or keys.front,
+        primary=primary,
+        standby=standby,
+        haproxy_folder=folder,
+        health_path=keys.health_path or Service.health_path,
+        version_path=keys.version_path or Service.version_path,
+        secret_variable=keys.secret_variable or "",
+        notice_within_s=notice_s,
+        drain_for_s=Service.drain_for_s if keys.drain_for is None else keys.drain_for,
+        reload_timeout_s=keys.reload_timeout or Service.reload_timeout_s,
+        rollout_within_s=keys.rollout_within or Service.rollout_within_s,
+    )
+
+
+def _site(keys: ServingSiteKeys, name: str, role: str, source: Source) -> ServingSite:
+    return ServingSite(
+        name=name,
+        role=role,
+        servers=tuple(Server(f"{role}{n}", address, name) for n, address in enumerate(keys.servers, 1)),
+        store=read_stores([keys.store], source)[0],
+        folder=source.beside(keys.folder).absolute(),
+        capacity=keys.capacity or len(keys.servers),
+        reload=tuple(keys.reload),
+    )
+
+
+def _check_addresses(keys: ServiceKeys, taken: set[str], place: Keys, source: Source) -> None:
+    written: list[tuple[Keys, str]] = [(("front",), keys.front)]
+    if keys.bind not in (None, keys.front):
+        written.append((("bind",), str(keys.bind)))
+    for role, site in (("primary", keys.primary), ("standby", keys.standby)):
+        written += [((role, "servers", index), address) for index, address in enumerate(site.servers)]
+    for where, address in written:
+        if not 0 < int(address.rpartition(":")[2]) < 65536:
+            raise source.error((*place, *where), f"{quoted(address)} has no such port", "Give 1 to 65535.")
+        if address.lower() in taken:
+            hint = "Give each front and each server its own."
+            raise source.error((*place, *where), f"the address {quoted(address)} is used twice", hint)
+        taken.add(address.lower())
