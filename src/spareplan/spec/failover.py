@@ -35,6 +35,8 @@ class SiteJob:
     checkpoint_signal: str = "USR1"
     progress: str = ""
     keep: int | None = None
+    marker: str | None = None
+    allow_nan: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ def _job(keys: FailoverJobKeys, placing: PlacingKeys, folder: Path, source: Sour
         checkpoint_signal=keys.checkpoint_signal,
         progress=keys.progress,
         keep=keys.keep,
+        marker=keys.marker,
+        allow_nan=keys.allow_nan,
     )
 
 

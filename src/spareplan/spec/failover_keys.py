@@ -50,6 +50,10 @@ class FailoverJobKeys(Section):
     """A regular expression for the line that rank 0 prints after each step."""
     keep: v.Copies | None = None
     """Copies of its checkpoints to keep in each store. By default all."""
+    marker: v.Name | None = None
+    """As `ckpt scan --marker`."""
+    allow_nan: v.Names = ()
+    """As `ckpt scan --allow-nan`."""
     primary: PlacingKeys
     """Its shape and folders at the primary."""
     standby: PlacingKeys
