@@ -11,6 +11,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 class Origin(StrEnum):
     GIVEN = "given"
+    MEASURED = "measured"
     FITTED = "fitted"
     PUBLISHED = "published"
     ASSUMED = "assumed"

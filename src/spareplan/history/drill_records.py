@@ -78,7 +78,7 @@ class Measurement:
 class StepRecord:
     name: str
     status: str
-    """done, failed or skipped."""
+    """done, failed, skipped, interrupted or waiting."""
     started_at: Moment | None = None
     ended_at: Moment | None = None
     by: str = ""

@@ -51,6 +51,8 @@ def _rates(inputs: Inputs) -> Iterator[Assumption]:
 
     yield with_interval("Node MTBF", inputs.node_mtbf_s, fit.node_mtbf_interval_days if fit else None)
     yield with_interval("Node repair", inputs.node_repair_s, fit.repair_mean_interval_days if fit else None)
+    if inputs.swap_s:
+        yield row("A swap, before the checkpoint is loaded", inputs.swap_s, words.duration)
 
 
 def _prices(inputs: Inputs) -> Iterator[Assumption]:

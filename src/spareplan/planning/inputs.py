@@ -17,6 +17,7 @@ from spareplan.formulas.outlook import Independent, Observed, Outlook
 from spareplan.history.nodes_down import nodes_down
 from spareplan.planning.evidence import Evidence, read_evidence
 from spareplan.planning.kit import Kit, size_kit
+from spareplan.planning.measured import with_measurements
 from spareplan.spec.cluster import Cluster, Training, Workload
 
 
@@ -35,6 +36,8 @@ class Inputs:
     kit: Kit
     evidence: Evidence | None
     notes: tuple[str, ...]
+    swap_s: Figure[float] | None
+    """As measured: the part of a restart before the workers load anything."""
 
     @property
     def nodes(self) -> int:
@@ -123,9 +126,11 @@ class Inputs:
 
 
 def settle(cluster: Cluster, today: date | None = None) -> Inputs:
-    """Read the cluster's log if it has one, and fix every rate."""
+    """Read the cluster's log and its drills if it has any, and fix every rate."""
     today = today or datetime.now(UTC).astimezone().date()
-    notes = [*cluster.topology.notes, *cluster.notes]
+    measured = with_measurements(cluster)
+    cluster = measured.cluster
+    notes = [*measured.notes, *cluster.topology.notes, *cluster.notes]
     history = cluster.reliability.history
     evidence = read_evidence(history, cluster.parts, main_target(cluster)) if history else None
     until = _retirement(cluster, today)
@@ -142,7 +147,7 @@ def settle(cluster: Cluster, today: date | None = None) -> Inputs:
     except InputError as error:
         raise error.at(cluster.path, cluster.lines.get("parts")) from None
     repair = _node_repair(cluster, evidence, notes)
-    return Inputs(cluster, today, until, mtbf, repair, parts, kit, evidence, tuple(notes))
+    return Inputs(cluster, today, until, mtbf, repair, parts, kit, evidence, tuple(notes), measured.swap_s)
 
 
 def stopping_rate(part: Part) -> float:

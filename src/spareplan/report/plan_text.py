@@ -9,6 +9,7 @@ from spareplan.report import plan_grids, terminal
 
 _MOST_NOTES = 3
 _MOST_SITE_MISSES = 4
+_MOST_MEASURED = 5
 
 
 def render(plan: Plan) -> None:
@@ -39,6 +40,8 @@ def render(plan: Plan) -> None:
         terminal.say(f"Note: {note}")
     if len(plan.notes) > _MOST_NOTES:
         terminal.say(f"The report has {words.count(len(plan.notes) - _MOST_NOTES, 'more note')}.")
+    for row in [row for row in plan.assumptions if row.origin is Origin.MEASURED][:_MOST_MEASURED]:
+        terminal.say(f"Measured: {row.name}, {row.value} ({row.source}).")
     assumed = sum(row.origin is Origin.ASSUMED for row in plan.assumptions)
     terminal.say(
         f"Worths overlap, so do not add them. {assumed} of {len(plan.assumptions)} inputs are assumed."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from spareplan.fleet.figures import Figure
@@ -74,6 +74,8 @@ class Terms:
     capital: Figure[Range]
     running_per_year: Figure[Range]
     recovery_s: Figure[Range]
+    measured_recovery_s: Mapping[str, Figure[Range]] = field(default_factory=dict)
+    """For the workloads that a drill has timed, in place of `recovery_s`. The plan fills it in."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ def site_assumptions(inputs: Inputs, sites: Sites) -> Iterator[Assumption]:
         yield row(f"{name}: capital", terms.capital, prices)
         yield row(f"{name}: running cost a year", terms.running_per_year, prices)
         yield row(f"{name}: recovery", terms.recovery_s, partial(words.span, write=words.duration))
+        for workload, figure in terms.measured_recovery_s.items():
+            yield row(f"{name}: recovery of {workload}", figure, partial(words.span, write=words.duration))
     premium = sites.inference_premium
     yield row("Active-active: inference costs more by", premium, partial(words.span, write=words.share))
     yield from _standby(inputs, sites.standby_nodes)

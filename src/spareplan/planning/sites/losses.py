@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from spareplan.fleet.ranges import Range
 from spareplan.fleet.units import DAY, YEAR
 from spareplan.formulas.site_outages import Steps, outlasts, still_down, time_down
 from spareplan.planning.sites.exposure import Exposure, Loss, weighted
@@ -19,6 +20,17 @@ class Cover:
     tier: Tier
     standby: Standby | None = None
     stages: Sequence[Stage] = ()
+    measured_s: Mapping[str, Range] = field(default_factory=dict)
+    """How soon the workloads that a drill has timed were back on the warm nodes."""
+
+    def after_s(self, stage: Stage, each: Exposure) -> Range:
+        """When the workload has this stage's nodes."""
+        measured = self.measured_s.get(each.name)
+        if measured is None:
+            return stage.after_s.at_least(each.restart_s)
+        if stage is self.stages[0]:
+            return measured
+        return Range(max(stage.after_s.low, measured.low), max(stage.after_s.high, measured.high))
 
 
 def is_shared(sites: Sites, hazard: SiteHazard) -> bool:
@@ -37,7 +49,7 @@ def yearly_loss(sites: Sites, workloads: Sequence[Exposure], cover: Cover, hazar
             yield rate * ridden, _one_outage(sites, each, [(blip_s, 1.0)], mean_s, moved=0.0)
             steps = [
                 (
-                    stage.after_s.at_least(each.restart_s).middle,
+                    cover.after_s(stage, each).middle,
                     stage.nodes_by_workload[each.name] / each.nodes,
                 )
                 for stage in stages

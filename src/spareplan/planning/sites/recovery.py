@@ -16,7 +16,7 @@ _SHRINK = " If it can resume on fewer, say so with when_short: shrink and min_no
 
 @dataclass(frozen=True)
 class Recovery:
-    """Planned figures. An objective is met only if the whole range lies within it."""
+    """Planned figures, from drills where there are any. An objective is met only if the whole range lies within it."""
 
     workload: str
     full_nodes: int
@@ -36,7 +36,7 @@ class Recovery:
 def recovery(each: Exposure, cover: Cover) -> Recovery:
     needed = each.nodes if each.kind == "inference" else max(1, each.least_nodes)
     back = next((stage for stage in cover.stages if stage.nodes_by_workload[each.name] >= needed), None)
-    time = back.after_s.at_least(each.restart_s) if back else None
+    time = cover.after_s(back, each) if back else None
     stage = back or (cover.stages[-1] if cover.stages else None)
     within, most = each.objective.recovery_s, each.objective.lost_work_s
     in_time = None if within is None else (time.high if time else math.inf) <= within

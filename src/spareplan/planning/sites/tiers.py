@@ -80,7 +80,8 @@ def cover_of(inputs: Inputs, sites: Sites, workloads: Sequence[Exposure], tier: 
     if full and not described:
         options = (replace(option, counted=option.name == "warm") for option in standby.options)
         standby = replace(standby, options=tuple(options))
-    return Cover(tier, standby, stages(standby, workloads))
+    measured_s = {name: figure.value for name, figure in sites.terms[tier].measured_recovery_s.items()}
+    return Cover(tier, standby, stages(standby, workloads), measured_s)
 
 
 def weigh_tiers(

@@ -1,0 +1,176 @@
+"""Measured times go back into the plan: a stated value beats a measured one, which beats an assumed one.
+
+Only the whole of a thing stands for it. A canary loads no checkpoint, and a rehearsal beside production waits
+for nobody to notice or decide, so such a time is a floor: it can raise a figure, and never lowers one.
+"""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError
+from spareplan.fleet.figures import Figure, Origin
+from spareplan.fleet.ranges import Range
+from spareplan.history.drill_records import DrillRecord, Outcome, Setting, read_records
+from spareplan.history.swaps import read_swaps
+from spareplan.journal.database import is_journal
+from spareplan.journal.places import journal_path
+from spareplan.spec.cluster import Cluster, Training
+from spareplan.spec.drills import Drill
+from spareplan.spec.sites import Sites
+
+NEWEST = 5
+"""Older measurements are of a site that has since changed."""
+_NEWEST_SWAPS, _FEWEST_SWAPS = 100, 3
+_TOLERANCE = 1.25
+_WHOLE = (Setting.LIVE, Setting.REAL)
+
+
+@dataclass(frozen=True)
+class Measured:
+    cluster: Cluster
+    swap_s: Figure[float] | None
+    """From losing a node to the workers running again, before they load anything."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Times:
+    seconds: tuple[float, ...]
+    source: str
+
+    @property
+    def mean(self) -> Figure[float]:
+        return Figure(statistics.fmean(self.seconds), Origin.MEASURED, self.source)
+
+    @property
+    def span(self) -> Figure[Range]:
+        return Figure(Range(min(self.seconds), max(self.seconds)), Origin.MEASURED, self.source)
+
+
+def with_measurements(cluster: Cluster) -> Measured:
+    """It reads only the records folder and the journal that the cluster file leads to."""
+    found = read_records(cluster.drills.records).of(cluster.name)
+    records = [each for each in found.records if each.setting is not Setting.PRETEND and each.ended_at]
+    notes = [f"A drill record is left out. {problem}" for problem in found.problems]
+    swaps = _Records(cluster, [each for each in records if each.drill is Drill.NODE_SWAP])
+    floors = [swaps.times([None], [Setting.BESIDE, *_WHOLE]), _journal_times(cluster, notes)]
+    swap_s = max((each.mean for each in floors if each), key=lambda figure: figure.value, default=None)
+    workloads = tuple(
+        _restarting(each, swaps, swap_s, notes) if isinstance(each, Training) else each
+        for each in cluster.workloads
+    )
+    sites = cluster.sites
+    if sites and sites.tier.has_standby:
+        losses = _Records(cluster, [each for each in records if each.drill is Drill.LOSE_SITE])
+        sites = _recovering(sites, losses, notes)
+    return Measured(replace(cluster, workloads=workloads, sites=sites), swap_s, tuple(notes))
+
+
+@dataclass(frozen=True)
+class _Records:
+    """Those of one drill."""
+
+    cluster: Cluster
+    records: Sequence[DrillRecord]
+
+    def times(self, workloads: Iterable[str | None], settings: Sequence[Setting]) -> _Times | None:
+        """A slow recovery counts though its drill failed: that may be why."""
+        wanted = set(workloads)
+        timed = [
+            (record, seconds)
+            for record in self.records
+            if record.setting in settings
+            and (
+                seconds := [
+                    each.recovery_s
+                    for each in record.measurements
+                    if each.workload in wanted and each.recovery_s is not None
+                ]
+            )
+        ][-NEWEST:]
+        if not timed:
+            return None
+        last = timed[-1][0]
+        source = (
+            f"{words.count(len(timed), 'record')} in {self.cluster.drills.records.name}, "
+            f"the last of {last.started_at:%Y-%m-%d}, {last.setting.label}"
+        )
+        return _Times(tuple(each for _, seconds in timed for each in seconds), source)
+
+
+def _journal_times(cluster: Cluster, notes: list[str]) -> _Times | None:
+    """A journal that only this machine's environment leads to would make the plan differ by machine."""
+    history = cluster.reliability.history
+    named = [history.path if history else None, cluster.state_dir and journal_path(cluster.state_dir)]
+    pretend = journal_path(cluster.path, rehearsal=True).name
+    path = next((each for each in named if each and each.name != pretend and is_journal(each)), None)
+    try:
+        swaps = read_swaps(path)[-_NEWEST_SWAPS:] if path else []
+    except InputError as error:
+        notes.append(f"The journal's swaps are left out. {error}")
+        return None
+    if path is None or len(swaps) < _FEWEST_SWAPS:
+        return None
+    last = datetime.fromtimestamp(swaps[-1].at, UTC)
+    source = f"{words.count(len(swaps), 'swap')} in {path.name}, the last of {last:%Y-%m-%d}"
+    return _Times(tuple(each.took_s for each in swaps), source)
+
+
+def _restarting(job: Training, swaps: _Records, floor: Figure[float] | None, notes: list[str]) -> Training:
+    planned, whole = job.restart_s, swaps.times([job.name], _WHOLE)
+    measured = whole.mean if whole else floor if floor and floor.value > planned.value else None
+    if measured is None:
+        return job
+    if not planned.given:
+        return replace(job, restart_s=measured)
+    if not planned.value / _TOLERANCE <= measured.value <= planned.value * _TOLERANCE:
+        notes.append(
+            f"The file gives {job.name} a restart of {words.duration(planned.value)}, but "
+            f"{'it' if whole else 'the swap alone'} took {words.duration(measured.value)} "
+            f"({measured.source}). The plan keeps the file's: remove `restart` to use the measurement."
+        )
+    return job
+
+
+def _recovering(sites: Sites, losses: _Records, notes: list[str]) -> Sites:
+    """Only the tier in place was tried, so the others keep their figures."""
+    terms, names = sites.terms[sites.tier], list(sites.objectives)
+    planned = terms.recovery_s
+    by_workload = {name: figure for name in names if (figure := _recovery(name, planned.value, losses))}
+    if losses.records and (last := losses.records[-1]).outcome is Outcome.FAILED:
+        notes.append(f"The standby failed its last test, of {last.started_at:%Y-%m-%d}: {last.summary}")
+    if planned.given:
+        notes += _contradictions(sites, planned.value, by_workload)
+        return sites
+    if len(by_workload) == len(names) and (everything := losses.times(names, _WHOLE)):
+        ends = [figure.value for figure in by_workload.values()]
+        planned = replace(
+            everything.span, value=Range(min(it.low for it in ends), max(it.high for it in ends))
+        )
+    terms = replace(terms, recovery_s=planned, measured_recovery_s=by_workload)
+    return replace(sites, terms={**sites.terms, sites.tier: terms})
+
+
+def _recovery(workload: str, planned: Range, losses: _Records) -> Figure[Range] | None:
+    if whole := losses.times([workload], _WHOLE):
+        return whole.span
+    floor = losses.times([workload], [Setting.BESIDE])
+    if floor is None or floor.span.value.high <= planned.high:
+        return None
+    source = f"{floor.source}; losing the site would take longer"
+    return Figure(floor.span.value.at_least(planned.low), Origin.MEASURED, source)
+
+
+def _contradictions(sites: Sites, stated: Range, measured: dict[str, Figure[Range]]) -> Iterable[str]:
+    for name, figure in measured.items():
+        if figure.value.high > stated.high or figure.value.high < stated.low / _TOLERANCE:
+            yield (
+                f"The file gives {sites.tier.label} a recovery of {words.span(stated, words.duration)}, but "
+                f"{name} took {words.span(figure.value, words.duration)} ({figure.source}). The plan keeps "
+                f"the file's: remove sites.tiers.{sites.tier}.recovery to use the measurement."
+            )

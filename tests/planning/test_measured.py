@@ -1,0 +1,138 @@
+"""Measured restart and recovery times go back into the plan."""
+
+from datetime import timedelta
+
+import pytest
+
+from spareplan.fleet.figures import Origin
+from spareplan.fleet.ranges import Range
+from spareplan.journal.database import Database
+from spareplan.journal.events import event
+from spareplan.spec.sites import Tier
+from tests.planning.cluster_files import TWO_PERCENT, cluster_file, planned
+from tests.recovery.drills.records import NOW, recorded
+
+HOUR = 3600
+CLUSTER = ("cluster: {racks: 8, nodes_per_rack: 18}", TWO_PERCENT)
+JOB = "{name: job, kind: training, nodes: 32, slice: 16"
+WORKLOADS = f"workloads: [{JOB}}}, {{name: chat, kind: inference, nodes: 4}}]"
+SITES = "sites: {primary: {region: a}, standby: {region: b}, at_stake: {revenue_per_year: 50M}"
+TWO_SITES = (*CLUSTER, WORKLOADS, SITES + "}", "objectives: {training: {recovery: 7h}}")
+
+
+def row(plan, name):
+    return next((each for each in plan.assumptions if each.name == name), None)
+
+
+def recoveries(plan, tier=Tier.WARM_STANDBY):
+    return {each.workload: each.recovery_s for each in plan.sites.of(tier).workloads}
+
+
+def journal_of_swaps(path, *seconds, between=("swap",)):
+    events = []
+    for index, took in enumerate(seconds):
+        at = NOW.timestamp() - HOUR * (len(seconds) - index)
+        kinds = [("lose", at), *((kind, at + took / 2) for kind in between), ("start", at + took)]
+        events += [event(kind, "run-1", "", key=at, at=when) for kind, when in kinds]
+    Database(path).add(events)
+
+
+def test_a_measured_restart_replaces_the_assumed_one_and_shows_its_date_and_count(tmp_path):
+    before = planned(tmp_path, *CLUSTER, WORKLOADS)
+    recorded(tmp_path, "node-swap", job=1500, days_ago=9)
+    recorded(tmp_path, "node-swap", job=2100, days_ago=2)
+    plan = planned(tmp_path, *CLUSTER, WORKLOADS)
+    restart = row(plan, "job: restart")
+    assert (restart.value, restart.origin, plan.checkpoints[0].restart_s) == ("30 min", Origin.MEASURED, 1800)
+    assert restart.source == f"2 records in drill-records, the last of {NOW - timedelta(2):%F}, on production"
+    assert plan.workloads[0].goodput < before.workloads[0].goodput
+
+
+def test_only_the_newest_five_count(tmp_path):
+    recorded(tmp_path, "node-swap", job=9000, days_ago=100)
+    for days_ago in range(1, 6):
+        recorded(tmp_path, "node-swap", job=120, days_ago=days_ago)
+    assert planned(tmp_path, *CLUSTER, WORKLOADS).checkpoints[0].restart_s == 120
+
+
+@pytest.mark.parametrize(("canary", "restart_s"), [(2, 600), (900, 900)])
+def test_a_canary_can_raise_the_restart_and_never_lowers_it(tmp_path, canary, restart_s):
+    recorded(tmp_path, "node-swap", "beside", canary=canary)
+    plan = planned(tmp_path, *CLUSTER, WORKLOADS)
+    assert plan.checkpoints[0].restart_s == restart_s
+    assert row(plan, "A swap, before the checkpoint is loaded").origin is Origin.MEASURED
+
+
+def test_pretend_rehearsals_and_other_clusters_never_reach_the_plan(tmp_path):
+    before = planned(tmp_path, *TWO_SITES)
+    recorded(tmp_path, "node-swap", "pretend", job=5000, canary=5000)
+    recorded(tmp_path, "lose-site", "pretend", "failed", job=99 * HOUR, chat=1)
+    recorded(tmp_path, "lose-site", cluster="another", job=1, chat=1)
+    assert planned(tmp_path, *TWO_SITES) == before
+
+
+def test_a_stated_value_wins_and_the_plan_says_when_a_measurement_contradicts_it(tmp_path):
+    recorded(tmp_path, "node-swap", job=1800)
+    recorded(tmp_path, "lose-site", job=9 * HOUR, chat=1.5 * HOUR)
+    stated = SITES + ", tiers: {warm_standby: {recovery: [1h, 2h]}}}"
+    plan = planned(tmp_path, *CLUSTER, f"workloads: [{JOB}, restart: 5min}}]", stated)
+    assert (plan.checkpoints[0].restart_s, recoveries(plan)) == (300, {"job": Range(HOUR, 2 * HOUR)})
+    assert "a restart of 5 min, but it took 30 min" in plan.notes[0]
+    assert "a recovery of 60 min–2 h, but job took 9 h" in plan.notes[1]
+    agreeing = planned(tmp_path, *CLUSTER, f"workloads: [{JOB}, restart: 28min}}]")
+    assert not [note for note in agreeing.notes if "took" in note]
+
+
+def test_a_measured_recovery_counts_for_its_workload_in_the_tier_in_place(tmp_path):
+    before = planned(tmp_path, *TWO_SITES)
+    recorded(tmp_path, "lose-site", "real", job=8 * HOUR, days_ago=50)
+    recorded(tmp_path, "lose-site", job=10 * HOUR)
+    plan = planned(tmp_path, *TWO_SITES)
+    assert recoveries(plan) == {"job": Range(8 * HOUR, 10 * HOUR), "chat": recoveries(before)["chat"]}
+    assert recoveries(plan, Tier.ACTIVE_ACTIVE) == recoveries(before, Tier.ACTIVE_ACTIVE)
+    assert row(plan, "Warm standby: recovery").origin is Origin.ASSUMED
+    assert (len(before.sites.missed_objectives), len(plan.sites.missed_objectives)) == (0, 1)
+    losses = [each.sites.of(Tier.WARM_STANDBY).expected_loss_per_year.total for each in (before, plan)]
+    assert losses[0] < losses[1]
+
+    recorded(tmp_path, "lose-site", chat=30)
+    whole = row(planned(tmp_path, *TWO_SITES), "Warm standby: recovery")
+    assert (whole.value, whole.origin) == ("30 s–10 h", Origin.MEASURED)
+
+
+def test_a_rehearsal_beside_production_counts_only_when_it_was_slower_than_planned(tmp_path):
+    recorded(tmp_path, "lose-site", "beside", job=9 * HOUR, chat=1)
+    plan = planned(tmp_path, *TWO_SITES)
+    assert recoveries(plan) == {"job": Range(9 * HOUR, 9 * HOUR), "chat": Range(2 * HOUR, 6 * HOUR)}
+    assert "beside production" in row(plan, "Warm standby: recovery of job").source
+
+
+def test_a_failed_drill_and_an_unreadable_record_are_noted(tmp_path):
+    recorded(tmp_path, "lose-site", "beside", "failed")
+    (tmp_path / "drill-records" / "cut.json").write_text('{"version": 1,')
+    notes = planned(tmp_path, *TWO_SITES).notes
+    assert "cut.json" in notes[0]
+    assert notes[1].startswith("The standby failed its last test")
+
+
+def test_the_journal_is_read_only_where_the_file_names_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "state"))
+    journal_of_swaps(tmp_path / "state" / "journal.sqlite", 700, 800, 900)
+    assert planned(tmp_path, *CLUSTER, WORKLOADS).checkpoints[0].restart_s == 600
+    restart = row(planned(tmp_path, *CLUSTER, WORKLOADS, "state_dir: state"), "job: restart")
+    assert (restart.value, restart.source[:25]) == ("13.3 min", "3 swaps in journal.sqlite")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "between"), [((700, 800), ("swap",)), ((700, 800, 900), ("wait", "swap"))]
+)
+def test_too_few_swaps_and_those_that_waited_for_a_node_tell_nothing(tmp_path, seconds, between):
+    journal_of_swaps(tmp_path / "journal.sqlite", *seconds, between=between)
+    assert planned(tmp_path, *CLUSTER, WORKLOADS, "state_dir: .").checkpoints[0].restart_s == 600
+
+
+def test_the_terminal_and_the_report_show_what_was_measured(tmp_path, cli):
+    recorded(tmp_path, "node-swap", job=1800)
+    out = cli("plan", cluster_file(tmp_path, *CLUSTER, WORKLOADS), "--out", tmp_path / "plan").out
+    assert "Measured: job: restart, 30 min (1 record in drill-records" in out
+    assert "1 record in drill-records" in (tmp_path / "plan" / "report.html").read_text()
