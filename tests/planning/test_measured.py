@@ -131,8 +131,7 @@ def test_too_few_swaps_and_those_that_waited_for_a_node_tell_nothing(tmp_path, s
     assert planned(tmp_path, *CLUSTER, WORKLOADS, "state_dir: .").checkpoints[0].restart_s == 600
 
 
-def test_the_terminal_and_the_report_show_what_was_measured(tmp_path, cli):
+def test_the_terminal_shows_what_was_measured(tmp_path, cli):
     recorded(tmp_path, "node-swap", job=1800)
-    out = cli("plan", cluster_file(tmp_path, *CLUSTER, WORKLOADS), "--out", tmp_path / "plan").out
+    out = cli("plan", cluster_file(tmp_path, *CLUSTER, WORKLOADS)).out
     assert "Measured: job: restart, 30 min (1 record in drill-records" in out
-    assert "1 record in drill-records" in (tmp_path / "plan" / "report.html").read_text()

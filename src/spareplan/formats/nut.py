@@ -17,6 +17,8 @@ class Ups:
     """Only the server's answer has it."""
     status: frozenset[str]
     runtime_s: float | None
+    charge: float | None
+    """As a share of a full battery."""
     alarm: str
     error: str
     """Why there is no reading, such as DATA-STALE."""
@@ -30,10 +32,12 @@ def parse_ups(text: str) -> Ups:
     found = _VARIABLE.findall(text)
     values = {sent or printed: quoted or plain for _, sent, quoted, printed, plain in found}
     runtime, error = values.get("battery.runtime", ""), _ERROR.search(text)
+    charge = values.get("battery.charge", "")
     return Ups(
         name=found[0][0] if found else "",
         status=frozenset(values.get("ups.status", "").upper().split()),
         runtime_s=float(runtime) if _NUMBER.fullmatch(runtime) else None,
+        charge=float(charge) / 100 if _NUMBER.fullmatch(charge) else None,
         alarm=values.get("ups.alarm", "")[:200],
         error=(error[1] or error[2]) if error else "",
     )

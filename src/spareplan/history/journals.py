@@ -27,7 +27,7 @@ from spareplan.formats.log_options import LogOptions
 from spareplan.formats.times import TimeStyle
 from spareplan.history.window import Window, settle_window
 from spareplan.journal.database import Database
-from spareplan.journal.events import NODE_DOWN, NODE_UP, Event, Watch
+from spareplan.journal.events import DRILL_CAUSE, NODE_DOWN, NODE_UP, Event, Watch
 
 _BRIDGED_S = HOUR
 """A shorter gap counts as watched: nearly every outage outlasts it, and is seen afterwards."""
@@ -55,6 +55,8 @@ def read_journal(path: Path, nodes: int, options: LogOptions) -> tuple[Faults, W
     start_s = np.array([outage.start_s for outage in outages], dtype=np.float64)
     end_s = np.array([outage.end_s for outage in outages], dtype=np.float64)
     sieve, window, notes = Sieve(len(outages)), None, [_UNWATCHED]
+    drilled = [outage.cause.startswith(DRILL_CAUSE) for outage in outages]
+    sieve.drop(np.array(drilled, dtype=np.bool_), "caused by a drill")
     if watches:
         spans = _watched(watches, style, options)
         start_s, end_s = _close_gaps(start_s, end_s, spans, sieve)

@@ -11,6 +11,8 @@ from typing import Any
 
 NODE_DOWN = "node-down"
 NODE_UP = "node-up"
+DRILL_CAUSE = "spareplan: drill"
+"""Begins the reason of a node that a drill has taken out, which is no failure."""
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def settle(cluster: Cluster, nodes: Callable[[], tuple[str, ...]], *, borrowed: 
         commands=SiteCommands(commands, policy.repair_s, secrets),
         racks_of={Subject(kind, unit.name): unit.racks for kind, unit in units},
         polled=tuple(polled),
-        receivers=() if borrowed else tuple((each, _access(each.login)) for each in health.receivers),
+        receivers=() if borrowed else tuple((each, access_of(each.login)) for each in health.receivers),
         on_call=cluster.on_call,
     )
 
@@ -87,7 +87,7 @@ def _unit(cluster: Cluster, kind: Kind, unit: Equipment) -> Polled:
     source: Source
     try:
         if kind is Kind.CDU:
-            source = CoolingSource(unit.name, Redfish(unit.address, _access(unit.login)))
+            source = CoolingSource(unit.name, Redfish(unit.address, access_of(unit.login)))
         else:
             source = PowerSource(unit.name, Nut(unit.address))
     except InputError as error:
@@ -95,7 +95,7 @@ def _unit(cluster: Cluster, kind: Kind, unit: Equipment) -> Polled:
     return Polled(str(Subject(kind, unit.name)), source, unit.every_s, _FACILITY_ROUND_S)
 
 
-def _access(login: Login) -> Access:
+def access_of(login: Login) -> Access:
     if not (login.secret_file or login.secret_variable):
         return Access(ca_file=login.ca_file)
     secret = Secret(login.secret_file, login.secret_variable)
@@ -107,7 +107,7 @@ class _OfPresentNodes:
     """Fetches for the nodes that the engine has, as they come and go."""
 
     def __init__(self, metrics: Metrics, nodes: Callable[[], tuple[str, ...]]) -> None:
-        self._metrics, self._access, self._nodes = metrics, _access(metrics.login), nodes
+        self._metrics, self._access, self._nodes = metrics, access_of(metrics.login), nodes
         self._asked: tuple[str, ...] = ()
         self._fetcher = self._for(())
 

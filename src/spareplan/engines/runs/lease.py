@@ -41,9 +41,11 @@ def supervising(run_folder: Path, silence_s: float = SILENCE_S) -> Iterator[Leas
     folder = run_folder / "supervisors"
     try:
         folder.mkdir(exist_ok=True)
-        last = max((int(path.name) for path in folder.iterdir() if path.name.isdigit()), default=0)
-        if last:
-            _wait_until_gone(folder / str(last), silence_s)
+        last = _last(folder)
+        if last and (holder := _living_holder(folder / str(last), silence_s)):
+            raise InputError(
+                f"This run has a supervisor: {holder}", hint="Kill that one first, which stops no worker."
+            )
         mine = _take(folder / str(last + 1))
     except OSError as error:
         raise InputError(
@@ -59,6 +61,19 @@ def supervising(run_folder: Path, silence_s: float = SILENCE_S) -> Iterator[Leas
             mine.write_bytes(b"")
 
 
+def is_supervised(run_folder: Path) -> bool:
+    """Of a supervisor on another machine that has died, this takes some seconds to tell."""
+    folder = run_folder / "supervisors"
+    try:
+        return bool(_living_holder(folder / str(_last(folder)), SILENCE_S))
+    except OSError:
+        return False
+
+
+def _last(folder: Path) -> int:
+    return max((int(path.name) for path in folder.iterdir() if path.name.isdigit()), default=0)
+
+
 def _take(path: Path) -> Path:
     draft = path.with_name(f"{socket.gethostname()}.{os.getpid()}")
     draft.write_text(json.dumps({"host": socket.gethostname(), **asdict(Process.of(os.getpid()))}))
@@ -71,17 +86,14 @@ def _take(path: Path) -> Path:
     return path
 
 
-def _wait_until_gone(path: Path, silence_s: float) -> None:
+def _living_holder(path: Path, silence_s: float) -> str | None:
     try:
         holder = json.loads(path.read_bytes())
     except ValueError:
-        return
+        return None
     process = Process(holder["machine"], holder["pid"], holder["started"])
-    if process.alive if process.here else _beats(path, silence_s):
-        raise InputError(
-            f"This run has a supervisor: process {process.pid} on {holder['host']}",
-            hint="Kill that one first, which stops no worker.",
-        )
+    alive = process.alive if process.here else _beats(path, silence_s)
+    return f"process {process.pid} on {holder['host']}" if alive else None
 
 
 def _beats(path: Path, silence_s: float) -> bool:

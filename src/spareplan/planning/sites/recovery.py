@@ -16,7 +16,7 @@ _SHRINK = " If it can resume on fewer, say so with when_short: shrink and min_no
 
 @dataclass(frozen=True)
 class Recovery:
-    """Planned figures, from drills where there are any. An objective is met only if the whole range lies within it."""
+    """Planned, or taken from drills. An objective is met only if the whole range lies within it."""
 
     workload: str
     full_nodes: int

@@ -22,9 +22,16 @@ class Kept:
     """One sentence for each place that did not take it."""
 
 
+def standby_address(cluster: Cluster) -> str | None:
+    """None for a cluster file that names no store away from the site."""
+    return (
+        cluster.failover.standby.store if cluster.failover else next(iter(cluster.storage[-1].stores), None)
+    )
+
+
 def standby_store(cluster: Cluster) -> Store | None:
-    """None for a cluster file that names no store away from the site. Nothing is asked of it yet."""
-    address = next(iter(cluster.storage[-1].stores), None)
+    """Nothing is asked of it yet."""
+    address = standby_address(cluster)
     return open_store(address, patience=_BRIEFLY) if address else None
 
 
