@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
@@ -60,6 +60,7 @@ def _plain_path(value: object) -> str:
     return str(value)
 
 
+Side = Literal["primary", "standby"]
 Domain = Annotated[str, v.Reader(_domain, _TEXT)]
 Address = Annotated[str, v.Reader(_address, _TEXT)]
 Addresses = Annotated[tuple[str, ...], v.Reader(_addresses, {"type": ["string", "array"], "items": _TEXT})]
@@ -128,6 +129,13 @@ class BgpKeys(Section):
     """The primary site's router."""
     standby: RouterKeys
     """The standby site's router."""
+
+    @property
+    def family(self) -> str:
+        return "ipv6" if ":" in self.prefix else "ipv4"
+
+    def router(self, side: Side) -> RouterKeys:
+        return self.primary if side == "primary" else self.standby
 
     @model_validator(mode="after")
     def _one_family(self) -> Self:

@@ -31,7 +31,7 @@ def steps_used(value: object) -> list[str]:
     used: list[str] = []
 
     def note(text: str) -> str:
-        used.extend(found["step"] for found in _REFERENCE.finditer(text) if not _escaped(found))
+        used.extend(found["step"] for found in _REFERENCE.finditer(text) if not found["escape"])
         return text
 
     _each_text(value, note)
@@ -39,10 +39,10 @@ def steps_used(value: object) -> list[str]:
 
 
 def filled(value: T, facts: Mapping[str, Facts], *, typed: bool = False) -> T:
-    """With `typed`, a text that is one reference and nothing else becomes the fact itself, such as a number."""
+    """With `typed`, a text that is just one reference becomes the fact itself, such as a number."""
 
     def look_up(found: re.Match[str]) -> object:
-        if _escaped(found):
+        if found["escape"]:
             return found[0][1:]
         known = facts.get(found["step"])
         if known is None:
@@ -65,10 +65,6 @@ def filled(value: T, facts: Mapping[str, Facts], *, typed: bool = False) -> T:
 
     result: T = _each_text(value, fill)
     return result
-
-
-def _escaped(found: re.Match[str]) -> bool:
-    return bool(found["escape"])
 
 
 def _each_text(value: Any, change: Callable[[str], object]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,6 +52,10 @@ class Check:
     lacks: str = ""
     every_s: float = 1.0
 
+    @property
+    def wanted_status(self) -> int:
+        return self.status if self.status is not None else 200 if isinstance(self.probe, Http) else 0
+
 
 @dataclass(frozen=True)
 class Manual:
@@ -83,6 +88,10 @@ class Step:
     @property
     def kind(self) -> str:
         return {Command: "command", Call: "action", Check: "check", Manual: "manual"}[type(self.work)]
+
+    @property
+    def limit_s(self) -> float:
+        return self.timeout_s or {"command": 600.0, "check": 60.0}.get(self.kind, math.inf)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,37 @@
+"""Pointing the service's name at a site, with `nsupdate`, and seeing it with `dig`."""
+
+from __future__ import annotations
+
+from spareplan.recovery.runbooks.facts import literal
+from spareplan.recovery.runbooks.steps import Check, Command, Step
+from spareplan.spec.network_keys import DnsKeys, Side
+
+
+def dns_steps(keys: DnsKeys, to: Side) -> tuple[Step, ...]:
+    addresses = keys.primary if to == "primary" else keys.standby
+    # Every type that either site uses, lest an IPv6 address of the lost site stay behind.
+    types = sorted({_type(address) for address in (*keys.primary, *keys.standby)})
+    update = [
+        f"server {keys.server} {keys.port}",
+        f"zone {keys.zone}.",
+        *(f"update delete {keys.name}. {kind}" for kind in types),
+        *(f"update add {keys.name}. {round(keys.ttl)} {_type(address)} {address}" for address in addresses),
+        "send",
+    ]
+    dig = ("dig", "+short", "+norecurse", "+time=2", "+tries=1", "-p", str(keys.port), f"@{keys.server}")
+    questions = (word for kind in types for word in (f"{keys.name}.", kind))
+    return (
+        Step(
+            "dns-update",
+            Command(("nsupdate", "-v", "-k", literal(keys.key_file)), stdin="\n".join(update) + "\n"),
+            timeout_s=30,
+            repeatable=True,
+            comment=f"Point {keys.name} at the {to}, in one signed update that applies whole or not at all.\n"
+            "Resolvers keep the old answer for its own TTL, so keep that low at all times.",
+        ),
+        Step("dns-check", Check(Command((*dig, *questions)), lines=addresses), timeout_s=30),
+    )
+
+
+def _type(address: str) -> str:
+    return "AAAA" if ":" in address else "A"

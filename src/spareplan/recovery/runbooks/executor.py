@@ -1,0 +1,195 @@
+"""Starting, resuming and abandoning a run. All that a run needs is in the store, so any host can do so."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from spareplan.checkpoints.stores import Store
+from spareplan.fleet.errors import InputError, SpareplanError, quoted
+from spareplan.recovery.runbooks.actions import Action, Facts
+from spareplan.recovery.runbooks.deciding import is_settled, progress
+from spareplan.recovery.runbooks.ledger import Ledger, latest_ledger
+from spareplan.recovery.runbooks.lock import BusyError, hold, seeming_holder
+from spareplan.recovery.runbooks.operator import Operator
+from spareplan.recovery.runbooks.reading import parse_runbook
+from spareplan.recovery.runbooks.records import SITES
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.reviewing import review
+from spareplan.recovery.runbooks.sitting import Recorder, Sitting
+from spareplan.recovery.runbooks.steps import Manual, Runbook
+from spareplan.recovery.runbooks.writing import runbook_yaml
+
+_STORED = Path("the runbook in the store")
+
+
+class DeclinedError(SpareplanError):
+    """The operator was asked, and did not say yes."""
+
+
+def execute(
+    runbook: Runbook,
+    actions: Sequence[Action[Any]],
+    store: Store,
+    operator: Operator,
+    *,
+    dry_run: bool = False,
+    given: Facts | None = None,
+    record: Recorder | None = None,
+    track: str = SITES,
+) -> Run:
+    """Start the runbook, or resume its unfinished run, which keeps what it was first `given`.
+
+    A step that fails or waits is no error: the result says so. A dry run only reads the store.
+    """
+    seen = latest_ledger(store, track)
+    ledger = seen if seen.is_open else Ledger(seen.number + 1)
+    holder = seeming_holder(store, track)
+    if holder and not dry_run:
+        with hold(store, runbook.name, operator.name, track):  # Only the store's clock can say for sure.
+            pass
+    runbook = _to_follow(runbook, ledger, actions, operator)
+    _check_answers(runbook, ledger, operator)
+    planned = review(runbook, ledger.entries, actions)
+    if dry_run:
+        advice = f"{holder}." if holder else planned.advice
+        given = planned.given if ledger.entries else given or {}
+        return replace(planned, state="dry-run", given=given, advice=advice, exit_status=0)
+    _get_consent(operator, _proposal(runbook, ledger, planned))
+    with hold(store, runbook.name, operator.name, track) as lease:
+        _check_unchanged(store, track, seen)
+        sitting = Sitting(runbook, actions, operator, store, track, lease, ledger, record)
+        if ledger.entries:
+            edit = runbook_yaml(runbook) if runbook != _stored(ledger) else ""
+            sitting.write("resumed", by=operator.name, runbook=edit)
+        else:
+            run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
+            text = runbook_yaml(runbook)
+            sitting.write("began", by=operator.name, run=run, runbook=text, facts=dict(given or {}))
+        sitting.go_on()
+    return review(runbook, sitting.ledger.entries, actions)
+
+
+def abandon(store: Store, operator: Operator, *, record: Recorder | None = None, track: str = SITES) -> Run:
+    """End the unfinished run, whichever runbook it is of. Nothing that it did is undone."""
+    ledger = latest_ledger(store, track)
+    if not ledger.is_open:
+        raise InputError("there is no unfinished run to abandon", path=store.address)
+    runbook = _stored(ledger)
+    _get_consent(operator, f"Abandon {_title(runbook, ledger)}? Nothing that it did is undone.")
+    with hold(store, runbook.name, operator.name, track) as lease:
+        _check_unchanged(store, track, ledger)
+        sitting = Sitting(runbook, (), operator, store, track, lease, ledger, record)
+        sitting.write("abandoned", by=operator.name)
+    return review(runbook, sitting.ledger.entries, ())
+
+
+def latest_run(store: Store, track: str = SITES) -> Run | None:
+    ledger = latest_ledger(store, track)
+    return review(_stored(ledger), ledger.entries, ()) if ledger.entries else None
+
+
+def unfinished_runbook(store: Store, track: str = SITES) -> Runbook | None:
+    """The store's copy, for a host that lacks the file."""
+    ledger = latest_ledger(store, track)
+    return _stored(ledger) if ledger.is_open else None
+
+
+def _stored(ledger: Ledger) -> Runbook:
+    return parse_runbook(ledger.runbook_text, _STORED, None)
+
+
+def _title(runbook: Runbook, ledger: Ledger) -> str:
+    first = ledger.entries[0]
+    return (
+        f"the {runbook.name} run that {first.by} began at {time.strftime('%F %T UTC', time.gmtime(first.at))}"
+    )
+
+
+def _to_follow(
+    offered: Runbook, ledger: Ledger, actions: Sequence[Action[Any]], operator: Operator
+) -> Runbook:
+    """Always as read back from its text, so that a run and its resumes follow the very same steps."""
+    if operator.edited not in ("", "use", "ignore"):
+        raise InputError(f"--edited cannot be {quoted(operator.edited)}", hint="Give use or ignore.")
+    text = runbook_yaml(offered)
+    if ledger.entries:
+        stored = _stored(ledger)
+        if stored.name != offered.name:
+            hint = "Run that one again to finish it, or end it with --abandon."
+            raise SpareplanError(f"{_title(stored, ledger)} is unfinished", hint=hint)
+        changes = _changes(stored, parse_runbook(text, _STORED, None))
+        if changes and not operator.edited:
+            raise InputError(
+                f"the runbook differs from that of {_title(stored, ledger)}: {changes}",
+                path=offered.path,
+                hint="Add --edited use to go on with the new steps, or --edited ignore with the old. "
+                "Either way, a step that is done is not repeated.",
+            )
+        text = text if operator.edited == "use" else ledger.runbook_text
+    return replace(parse_runbook(text, Path(f"the {offered.name} runbook"), actions), path=offered.path)
+
+
+def _changes(old: Runbook, new: Runbook) -> str:
+    before, after = ({step.name: step for step in runbook.steps} for runbook in (old, new))
+    changes = [f"{name} is gone" for name in before if name not in after]
+    changes += [
+        f"{name} {'has changed' if name in before else 'is new'}"
+        for name, step in after.items()
+        if step != before.get(name)
+    ]
+    return ", ".join(changes) or ("" if old == new else "the steps are in another order")
+
+
+def _check_answers(runbook: Runbook, ledger: Ledger, operator: Operator) -> None:
+    """An answer is taken only for a step at which the run has stopped, never ahead of time."""
+    steps = progress(ledger.entries)
+    stopped = {
+        step.name: step for step in runbook.steps if step.name in steps and not is_settled(step, steps)
+    }
+    answers = {"--confirm": operator.confirm, "--retry": operator.retry, "--skip": operator.skip}
+    answers = {flag: name for flag, name in answers.items() if name}
+    if len(answers) > 1:
+        raise InputError(f"{' and '.join(answers)} cannot be given together", hint="Choose one.")
+    for flag, name in answers.items():
+        if name not in stopped:
+            hint = f"It stopped at {', '.join(stopped)}." if stopped else f"Run the command without {flag}."
+            raise InputError(f"no run has stopped at a step {quoted(name)}", path=flag, hint=hint)
+        step = stopped[name]
+        if not isinstance(step.work, Manual):
+            if flag == "--confirm":
+                raise InputError(f"{name} is not a manual step", path=flag, hint="Use --retry or --skip.")
+        elif steps[name].state != "waiting":
+            raise InputError(f"{name} has not been asked for yet", path=flag, hint="Run without this flag.")
+        elif flag == "--retry" or (flag == "--skip" and not step.optional):
+            raise InputError(f"{name} needs a person's word", path=flag, hint="Use --confirm or --abandon.")
+
+
+def _proposal(runbook: Runbook, ledger: Ledger, planned: Run) -> str:
+    steps = progress(ledger.entries)
+    left = {step.name for step in runbook.steps if not is_settled(step, steps)}
+    lines = [f"  {step.name}: {step.description}" for step in planned.steps if step.name in left]
+    question = f"Resume {_title(runbook, ledger)}?" if ledger.entries else f"Run {runbook.name} now?"
+    return "\n".join(["Steps to come:", *lines, question])
+
+
+def _get_consent(operator: Operator, question: str) -> None:
+    if operator.yes:
+        return
+    if operator.ask is None:
+        hint = "See what it would do with --dry-run, then add --yes."
+        raise InputError("there is no terminal at which to ask, so nothing was done", hint=hint)
+    if operator.ask(f"{question} Type yes to go ahead:").strip().lower() not in ("y", "yes"):
+        raise DeclinedError("the answer was not yes, so nothing was done")
+
+
+def _check_unchanged(store: Store, track: str, seen: Ledger) -> None:
+    if latest_ledger(store, track) != seen:
+        hint = "See where things stand with --dry-run."
+        raise BusyError(
+            "another run went on meanwhile, so this one did nothing", path=store.address, hint=hint
+        )

@@ -1,0 +1,81 @@
+"""The ledger of a run: numbered entries in the store, each written once and before the run goes on.
+
+An entry's key ends in its writer's turn at the lock. If a write by a holder that has lost the lock lands
+late, the next holder has used the same number with a greater turn, and that entry counts.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from spareplan.checkpoints.stores import Store
+from spareplan.recovery.runbooks.records import Record, damaged, encode, folder, read_record
+
+_ENTRY = re.compile(r"(\d{6})-(\d+)\.json")
+
+
+class Entry(Record):
+    kind: Literal[
+        "began", "resumed", "started", "waiting", "done", "failed", "skipped", "finished", "abandoned"
+    ]
+    at: float
+    by: str = ""
+    run: str = ""
+    """The run's id, in the first entry."""
+    runbook: str = ""
+    """The runbook's text, in the first entry and in a resume that takes up an edit."""
+    step: str = ""
+    description: str = ""
+    facts: dict[str, Any] = Field(default_factory=dict)
+    """Of a step that is done, or those that the run was given."""
+    output: str = ""
+    problem: str = ""
+    exit_status: int = 0
+
+
+@dataclass(frozen=True)
+class Ledger:
+    number: int = 0
+    """Counts the runs of its track."""
+    entries: tuple[Entry, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.entries) and self.entries[-1].kind not in ("finished", "abandoned")
+
+    @property
+    def runbook_text(self) -> str:
+        return next(entry.runbook for entry in reversed(self.entries) if entry.runbook)
+
+
+def latest_ledger(store: Store, track: str) -> Ledger:
+    """Without entries if nothing was ever run."""
+    numbers = [int(name) for name in store.folders(folder(track, "runs")) if re.fullmatch(r"\d{6}", name)]
+    ledgers = (_read(store, track, number) for number in reversed(numbers))
+    return next((ledger for ledger in ledgers if ledger.entries), Ledger())
+
+
+def append(store: Store, track: str, ledger: Ledger, entry: Entry, turn: int) -> Ledger:
+    store.write(f"{_folder(track, ledger.number)}/{len(ledger.entries):06}-{turn}.json", encode(entry))
+    return Ledger(ledger.number, (*ledger.entries, entry))
+
+
+def _folder(track: str, number: int) -> str:
+    return folder(track, f"runs/{number:06}")
+
+
+def _read(store: Store, track: str, number: int) -> Ledger:
+    prefix = _folder(track, number)
+    names = (_ENTRY.fullmatch(entry.key.removeprefix(f"{prefix}/")) for entry in store.entries(prefix))
+    ordered = sorted((int(name[1]), int(name[2]), f"{prefix}/{name[0]}") for name in names if name)
+    keys = {place: key for place, _, key in ordered}
+    if missing := set(range(len(keys))) - keys.keys():
+        raise damaged(store, f"{prefix}/{min(missing):06}", "is missing")
+    entries = tuple(read_record(store, key, Entry) for key in keys.values())
+    if entries and not entries[0].runbook:
+        raise damaged(store, keys[0], "holds no runbook")
+    return Ledger(number, entries)

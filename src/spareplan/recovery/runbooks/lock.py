@@ -1,0 +1,176 @@
+"""One holder at a time, on any store whose listings show what has been written. No conditional put is used.
+
+A bidder writes a claim under a key of its own and then lists the claims. Of two bidders, the one that lists
+last sees the other, so at most one finds itself alone. A claim lapses `LEASE_S` after it was last written,
+by the store's clock, so the hosts' clocks need not agree. Its holder stops well before that, by its own.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from spareplan.checkpoints.stores import Entry, MissingKeyError, Store
+from spareplan.engines.runs.processes import Process
+from spareplan.fleet import words
+from spareplan.fleet.errors import SpareplanError
+from spareplan.recovery.runbooks.records import SITES, Record, encode, folder, read_record
+
+LEASE_S = 45.0
+_TRUSTED = 0.6
+_RENEWALS = 9
+_BIDS = 10
+
+
+class BusyError(SpareplanError):
+    """Another process holds the lock."""
+
+
+class LeaseLostError(SpareplanError):
+    """The lock may be another's by now, so nothing more may be done."""
+
+
+class Claim(Record):
+    purpose: str
+    by: str
+    host: str
+    pid: int
+    process: Process | None
+    lease_s: float
+    held: bool = False
+
+
+class Lease:
+    def __init__(self, store: Store, track: str, claim: Claim) -> None:
+        self._store, self._track, self._claim = store, track, claim
+        self._key = f"{folder(track, 'lock')}/{secrets.token_hex(8)}.json"
+        self._written = (time.monotonic(), time.time())
+        self._lost = ""
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep, name="lease", daemon=True)
+        self.turn = 0
+        """Greater for each later holder: the store's clock, in milliseconds."""
+
+    def check(self) -> None:
+        """Raises unless the lock is certainly still held. Once lost, it stays lost."""
+        # The monotonic clock stands still while a laptop sleeps, and the other can be set back.
+        age_s = max(time.monotonic() - self._written[0], time.time() - self._written[1])
+        if not self._lost and age_s > self._claim.lease_s * _TRUSTED:
+            self._lost = f"it could not be renewed for {words.duration(age_s)}"
+        if self._lost:
+            raise LeaseLostError(
+                f"the lock is lost, as {self._lost}, so this run has stopped",
+                path=self._store.address,
+                hint="Run the command again to resume.",
+            )
+
+    def take(self) -> None:
+        for bids in range(1, _BIDS + 1):
+            self._written = (time.monotonic(), time.time())
+            self._store.write(self._key, encode(self._claim))
+            rival = self._rival()
+            if rival is None:
+                break
+            self._store.delete([self._key])
+            if rival.held or bids == _BIDS:
+                raise _busy(rival, self._store)
+            time.sleep(random.uniform(0, 0.1 * bids))
+        self._claim = self._claim.model_copy(update={"held": True})
+        self._renew()
+        self._renewer.start()
+
+    def release(self) -> None:
+        self._released.set()
+        if self._renewer.is_alive():
+            self._renewer.join(self._claim.lease_s)
+        with suppress(SpareplanError):  # A claim that cannot be removed lapses.
+            self._store.delete([self._key])
+
+    def _rival(self) -> Claim | None:
+        entries = _entries(self._store, self._track)
+        own = next((entry for entry in entries if entry.key == self._key), None)
+        if own is None:
+            raise SpareplanError(
+                "the store does not list an object that it has just taken, so it cannot hold a lock",
+                path=self._store.address,
+                hint="Use a store whose listings are consistent.",
+            )
+        self.turn = round(own.modified * 1000)
+        live = []
+        for entry, claim in _claims(self._store, [entry for entry in entries if entry is not own]):
+            if _died_here(claim) or own.modified - entry.modified > claim.lease_s:
+                self._store.delete([entry.key])
+            else:
+                live.append(claim)
+        return max(live, key=lambda claim: claim.held, default=None)
+
+    def _renew(self) -> None:
+        began = (time.monotonic(), time.time())
+        if self._store.stat(self._key) is None:
+            self._lost = "its claim was removed from the store"
+        self.check()
+        self._store.write(self._key, encode(self._claim))
+        self.check()  # A write that was held up may have landed after a rival found the claim lapsed.
+        self._written = began
+
+    def _keep(self) -> None:
+        while not self._released.wait(self._claim.lease_s / _RENEWALS) and not self._lost:
+            with suppress(SpareplanError):
+                self._renew()
+
+
+@contextmanager
+def hold(store: Store, purpose: str, by: str, track: str = SITES) -> Iterator[Lease]:
+    """Raises `BusyError` if another has the lock. Call the lease's `check` before every change."""
+    try:
+        process = Process.of(os.getpid())
+    except OSError:  # Without /proc, a dead holder's lease has to lapse.
+        process = None
+    host = socket.gethostname()
+    claim = Claim(purpose=purpose, by=by, host=host, pid=os.getpid(), process=process, lease_s=LEASE_S)
+    lease = Lease(store, track, claim)
+    try:
+        lease.take()
+        yield lease
+    finally:
+        lease.release()
+
+
+def seeming_holder(store: Store, track: str) -> str:
+    """Who seems to hold the lock, found without writing and so by this host's clock. Only for advice."""
+    for entry, claim in _claims(store, _entries(store, track)):
+        if claim.held and not _died_here(claim) and time.time() - entry.modified < claim.lease_s:
+            return _holder(claim)
+    return ""
+
+
+def _entries(store: Store, track: str) -> list[Entry]:
+    return [entry for entry in store.entries(folder(track, "lock")) if entry.key.endswith(".json")]
+
+
+def _claims(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, Claim]]:
+    for entry in entries:
+        with suppress(MissingKeyError):
+            yield entry, read_record(store, entry.key, Claim)
+
+
+def _died_here(claim: Claim) -> bool:
+    with suppress(OSError):
+        return claim.process is not None and claim.process.here and not claim.process.alive
+    return False
+
+
+def _holder(claim: Claim) -> str:
+    return f"{claim.by} is running {claim.purpose} on {claim.host} (process {claim.pid})"
+
+
+def _busy(claim: Claim, store: Store) -> BusyError:
+    lapse = words.duration(claim.lease_s)
+    hint = f"Wait for it, or stop it. If that host is lost, its lock lapses within {lapse}."
+    return BusyError(_holder(claim), path=store.address, hint=hint)

@@ -1,0 +1,86 @@
+"""Crashes at every point of a run, with the real sitting on a ledger in memory."""
+
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+from types import SimpleNamespace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spareplan.recovery.runbooks.deciding import progress
+from spareplan.recovery.runbooks.ledger import Entry, Ledger
+from spareplan.recovery.runbooks.sitting import Sitting
+from spareplan.recovery.runbooks.steps import Manual, Step
+from tests.recovery.runbooks.desk import Note, ada, book, note
+
+
+class Crash(BaseException):
+    pass
+
+
+@st.composite
+def runbooks(draw):
+    steps, broken = [], set()
+    for name in "abcd"[: draw(st.integers(1, 4))]:
+        optional, needs = draw(st.booleans()), draw(st.sampled_from(["", *(step.name for step in steps)]))
+        if draw(st.integers(0, 4)) == 4:
+            steps.append(Step(name, Manual("Look", "anyone"), optional=optional, needs=needs))
+        else:
+            steps.append(note(name, optional=optional, needs=needs, repeatable=draw(st.booleans())))
+            broken |= {name} if draw(st.booleans()) else set()
+    return book(*steps), broken
+
+
+def run_through(runbook, broken, crashes, retries):
+    """Crashes come just before and just after writes, which is also just after and just before the work."""
+    action, points, allowed = Note(broken=set(broken)), count(), Counter()
+    entries = [Entry(kind="began", at=0, run="1", runbook="-")]
+
+    def write(key, content):
+        if next(points) in crashes:
+            raise Crash
+        entries.append(Entry.model_validate_json(content))
+        if next(points) in crashes:
+            raise Crash
+
+    def ask(question):
+        if "retry" not in question:
+            return "Bo"
+        allowed[question[0]] += retries
+        return "retry" if retries else "skip"
+
+    store, lease = SimpleNamespace(write=write), SimpleNamespace(check=lambda: None, turn=1)
+    for _ in range(len(crashes) + len(runbook.steps) + 1):
+        settled = {name for name, step in progress(entries).items() if step.state in ("done", "skipped")}
+        before = len(action.noted)
+        sitting = Sitting(runbook, [action], ada(ask=ask), store, "", lease, Ledger(1, tuple(entries)), None)
+        with suppress(Crash):
+            sitting.write("resumed")
+            sitting.go_on()
+        assert not settled & set(action.noted[before:])
+        action.broken -= set(action.noted)
+        if entries[-1].kind == "finished":
+            return action.noted, allowed, progress(entries), next(points)
+    raise AssertionError("The run never finished.")
+
+
+@settings(max_examples=30)
+@given(runbooks(), st.integers(0, 10), st.booleans())
+def test_wherever_it_crashes_no_step_is_lost_reordered_or_repeated_unasked(drawn, again_after, retries):
+    runbook, broken = drawn
+    for point in range(run_through(runbook, broken, (), retries)[-1]):
+        noted, allowed, steps, _ = run_through(runbook, broken, {point, point + again_after}, retries)
+        assert noted == sorted(noted)
+        for step in runbook.steps:
+            result = steps[step.name]
+            assert step.repeatable or noted.count(step.name) <= 1 + allowed[step.name]
+            if step.needs and steps[step.needs].state != "done":
+                assert (result.state, step.name in noted) == ("skipped", False)
+            elif isinstance(step.work, Manual):
+                assert result.by == "Bo"
+            elif result.state == "skipped":
+                assert (result.by, retries) == ("Ada", False)
+            else:
+                assert step.name in noted
+                assert result.state == "done" or step.optional
