@@ -78,3 +78,16 @@ failover:
       keep: 3
       primary: {slices: 72, slice: 16, spares: 1, options: [--gpus-per-node=4]}
       standby: {slices: 24, slice: 16, spares: 1, options: [--gpus-per-node=4]}
+
+on_call:
+  - {name: Site operations, role: declares the site lost, contact: ops@harbour.example}
+
+audit:
+  distance: 140km
+  profiles:                    # an invented contract; `spareplan audit --template tdra` prints a blank profile
+    - name: hosting-contract
+      citation: Invented for this example
+      workloads: chat
+      recovery: 4h
+      min_distance: 100km
+      drills_every: {standby_network: 60d}

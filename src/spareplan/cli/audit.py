@@ -1,5 +1,73 @@
-"""`audit`."""
+"""`audit`: the evidence of disaster recovery, against objectives and limits."""
+
+from __future__ import annotations
+
+import re
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from spareplan.cli.options import Json
+from spareplan.cli.output import note, show
+from spareplan.cli.site import ClusterFile, cluster_if_any
+from spareplan.fleet.errors import InputError, quoted
+
 app = typer.Typer()
+
+
+@app.command()
+def audit(
+    file: ClusterFile = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Write audit.html and audit.json here.")
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option("--at", metavar="TIME", help="Judge as at this date or time, in UTC unless it says."),
+    ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(
+            "--template", metavar="NAME", help="Only print a blank profile: tdra, finance or health."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Report the evidence that the site can recover.
+
+    Exit 1 means that something is missed or not proven. The report certifies nothing.
+    """
+    if template is not None:
+        from spareplan.spec.audit import blank_profile
+
+        if out or at or as_json:
+            raise InputError("--template only prints a blank profile", hint="Give it alone.")
+        sys.stdout.write(blank_profile(template.lower()))
+        return
+    from spareplan.recovery.audit import auditing
+    from spareplan.report import audit_files, audit_text
+
+    moment = None if at is None else _moment(at)
+    if (cluster := cluster_if_any(file)) is None:
+        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
+    result = auditing.audit(cluster, moment)
+    page = None if out is None else audit_files.write_audit(result, out)
+    show(result, audit_text.render, as_json=as_json)
+    if page:
+        note(f"The report is {page.resolve()}, beside audit.json.")
+    elif not as_json:
+        note("Add --out DIR for the report, with every check and record.")
+    raise typer.Exit(result.exit_status)
+
+
+def _moment(text: str) -> datetime:
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", text.strip()))
+        if 2000 <= moment.year < 3000:
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    hint = "Write it like 2027-03-01 or 2027-03-01T14:00Z."
+    raise InputError(f"{quoted(text)} is not a date from 2000 to 2999", path="--at", hint=hint)

@@ -45,6 +45,7 @@ _SPEED_UNITS: Mapping[str, float] = {
     },
 }
 _POWER_UNITS: Mapping[str, float] = {"W": 1.0, "kW": 1e3, "KW": 1e3, "kw": 1e3, "MW": 1e6, "GW": 1e9}
+_DISTANCE_UNITS: Mapping[str, float] = {"km": 1.0, "m": 0.001, "mi": 1.609344}
 
 _NUMBER = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?)"
 _TERM = re.compile(rf"({_NUMBER})\s*([A-Za-z/]+)\s*", re.ASCII)
@@ -86,6 +87,11 @@ def parse_bandwidth(value: object) -> float:
 def parse_power(value: object) -> float:
     """Watts in "120kW" or "10 MW". Volt-amperes are refused, since they need a power factor."""
     return _measure(value, _POWER_UNITS, "power", "Write it like 120kW or 10MW, in watts and not in VA.")
+
+
+def parse_distance(value: object) -> float:
+    """Kilometres in "140km", "800m" or "90 mi"."""
+    return _measure(value, _DISTANCE_UNITS, "distance", "Write it like 140km or 90mi.")
 
 
 def parse_share(value: object, *, most: float = 1.0) -> float:

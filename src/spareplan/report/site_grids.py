@@ -230,7 +230,7 @@ def tally(review: FacilityReview) -> str:
     return ", ".join(f"{len(review.having(status))} {status}" for status in Status)
 
 
-def _margin(check: Check) -> str:
+def margin(check: Check) -> str:
     if check.spare_units is not None:
         return f"{check.spare_units:,} spare" if check.spare_units > 0 else "no spare"
     if check.margin is None:
@@ -243,7 +243,7 @@ def checks(review: FacilityReview) -> Grid:
         (
             check.title,
             "FAIL" if check.status is Status.FAIL else check.status,
-            _margin(check),
+            margin(check),
             check.finding,
             check.remedy,
         )

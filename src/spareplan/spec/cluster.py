@@ -15,6 +15,7 @@ from spareplan.fleet.figures import Figure
 from spareplan.fleet.parts import Part
 from spareplan.fleet.racks import Topology
 from spareplan.formats.log_options import LogOptions
+from spareplan.spec.audit import AuditTerms
 from spareplan.spec.defrag import DefragPolicy
 from spareplan.spec.drills import Drills
 from spareplan.spec.facility import Facility
@@ -218,6 +219,7 @@ class Cluster:
     """None for a file with no sites, hazards or objectives."""
     failover: Failover | None = None
     serving: Serving | None = None
+    audit: AuditTerms = field(default_factory=AuditTerms)
     health: Health = field(default_factory=Health)
     lines: Mapping[str, int] = field(default_factory=dict)
     """The line of each key, as in "workloads.0.slice", so that later checks can point at it."""

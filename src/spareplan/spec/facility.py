@@ -5,14 +5,17 @@ Nothing here is filled in: None means that the file does not say.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.formats import hostlist
 from spareplan.spec.endpoints import Login, read_login, read_url
 from spareplan.spec.facility_keys import CduKeys, EquipmentKeys, FacilityKeys, UpsKeys
 from spareplan.spec.source import Keys, Source
+
+_LEAST_W_PER_GPU = 250
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,15 @@ def read_facility(keys: FacilityKeys, source: Source) -> Facility:
         throttles_after_s=keys.throttles_after,
         fabric_rails=keys.fabric_rails,
     )
+
+
+def doubts_about_load(load_w: float | None, gpus: int) -> Iterator[str]:
+    """A load that is too low passes every check of capacity, and shrinks the tiers' prices."""
+    if load_w and load_w < gpus * _LEAST_W_PER_GPU:
+        yield (
+            f"facility.load comes to only {words.number(load_w / gpus)} W a GPU, with its share of the node. "
+            "Check that it is for all racks at full load: the facility checks rest on it."
+        )
 
 
 def _listed(entries: Sequence[EquipmentKeys], kind: str, source: Source) -> tuple[Equipment, ...]:

@@ -9,6 +9,7 @@ from pydantic import Discriminator, Field, Tag
 
 from spareplan.fleet import limits
 from spareplan.spec import values as v
+from spareplan.spec.audit_keys import AuditKeys
 from spareplan.spec.drill_keys import DrillKeys
 from spareplan.spec.facility_keys import FacilityKeys
 from spareplan.spec.failover_keys import FailoverKeys
@@ -404,6 +405,8 @@ class ClusterFile(SharedSections):
     """How soon workloads must be back once the site is lost, and how much work they may lose."""
     drills: DrillKeys = Field(default_factory=DrillKeys)
     """Where the records of drills lie, and how often each is due."""
+    audit: AuditKeys = Field(default_factory=AuditKeys)
+    """The limits of regulators or contracts that bind you, and what they ask about the sites."""
     failover: FailoverKeys | None = Field(default_factory=lambda: None)
     """Each site's store, engine and folder, and how each training job runs there."""
     serving: ServingKeys | None = Field(default_factory=lambda: None)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from spareplan.fleet import words
+from spareplan.spec.audit import read_audit
 from spareplan.spec.cluster import Cluster, Contact, Costs, KitPolicy, RepairCrew, StorageTier, Training
 from spareplan.spec.defrag import read_defrag
 from spareplan.spec.drills import read_drills
-from spareplan.spec.facility import read_facility
+from spareplan.spec.facility import doubts_about_load, read_facility
 from spareplan.spec.failover import read_failover
 from spareplan.spec.failure_rates import check_rates, read_cluster_parts, read_reliability
 from spareplan.spec.hazards import read_hazards
@@ -40,7 +41,8 @@ def load_cluster(path: Path | str) -> Cluster:
     hazards = read_hazards(file, layout, parts, source)
     gpus_per_node = fill.figure("cluster.gpus_per_node", file.cluster.gpus_per_node)
     workloads = read_workloads(file.workloads, layout, fill, source)
-    sites = read_sites(file, workloads, layout.topology.node_count * gpus_per_node.value, source)
+    gpus = layout.topology.node_count * gpus_per_node.value
+    sites = read_sites(file, workloads, gpus, source)
     trained = [workload.name for workload in workloads if isinstance(workload, Training)]
     served = [workload.name for workload in workloads if not isinstance(workload, Training)]
     return Cluster(
@@ -69,9 +71,10 @@ def load_cluster(path: Path | str) -> Cluster:
         sites=sites,
         failover=read_failover(file.failover, sites, file.cluster.engine, trained, source),
         serving=read_serving(file.serving, served, sites, source),
+        audit=read_audit(file.audit, [workload.name for workload in workloads], source),
         health=read_health(file.health, source),
         lines=source.lines(),
-        notes=tuple(_ill_fitting_defaults(file, fill)),
+        notes=(*_ill_fitting_defaults(file, fill), *doubts_about_load(file.facility.load, gpus)),
     )
 
 

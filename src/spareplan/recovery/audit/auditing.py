@@ -1,0 +1,174 @@
+"""The whole audit. It passes only if every finding is met or does not apply, and everything was read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from spareplan.history.drill_records import DrillRecord
+from spareplan.planning.sites.checks import check as checks
+from spareplan.planning.sites.site_plan import HazardRate
+from spareplan.recovery.audit.drills import drill_findings
+from spareplan.recovery.audit.findings import (
+    Computed,
+    F,
+    Finding,
+    ProfileFinding,
+    Repeated,
+    Status,
+    Timed,
+    doubted,
+    gravest,
+)
+from spareplan.recovery.audit.gathering import Gathered, gather
+from spareplan.recovery.audit.holdings import Holdings
+from spareplan.recovery.audit.limits import Limits
+from spareplan.recovery.audit.objectives import objective_findings
+from spareplan.recovery.audit.standby import newest_copy, restore_test, stored_jobs
+from spareplan.recovery.audit.statements import on_call_finding, siting_findings
+from spareplan.spec.audit import Profile
+from spareplan.spec.cluster import Cluster, Contact
+from spareplan.spec.sites import Site, Tier
+
+_FORMAT_VERSION = 1
+_OF_CHECK = {
+    checks.Status.PASS: Status.MET,
+    checks.Status.FAIL: Status.MISSED,
+    checks.Status.UNKNOWN: Status.UNPROVEN,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    version: int = _FORMAT_VERSION
+    name: str
+    at: datetime
+    passed: bool = field(init=False)
+    tier: Tier
+    primary: Site | None
+    standby: Site | None
+    standby_store: str | None
+    records_folder: str
+    objectives: tuple[Timed, ...]
+    copies: tuple[Timed, ...]
+    restore_tests: tuple[Repeated, ...]
+    drills: tuple[Repeated, ...]
+    siting: tuple[Finding, ...]
+    on_call: Finding
+    facility: tuple[Computed, ...]
+    profiles: tuple[ProfileFinding, ...]
+    single_points_of_failure: tuple[str, ...]
+    hazards: tuple[HazardRate, ...]
+    people: tuple[Contact, ...]
+    records: tuple[DrillRecord, ...]
+    """Oldest first."""
+    problems: tuple[str, ...]
+    """What could not be read."""
+
+    def __post_init__(self) -> None:
+        passed = not self.problems and all(finding.status.passes for finding in self.findings)
+        object.__setattr__(self, "passed", passed)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        measured = (*self.objectives, *self.copies, *self.restore_tests, *self.drills)
+        return (*measured, *self.siting, self.on_call, *self.facility, *self.profiles)
+
+    @property
+    def exit_status(self) -> int:
+        return int(not self.passed)
+
+
+def audit(cluster: Cluster, at: datetime | None = None) -> Audit:
+    """`at` is in UTC, and is now by default."""
+    return judge(cluster, gather(cluster, at))
+
+
+def judge(cluster: Cluster, found: Gathered) -> Audit:
+    """No I/O: the same evidence always gives the same audit."""
+    sites, planned = cluster.sites, found.planned
+    limits = Limits(cluster.audit.profiles, sites.objectives if sites else {}, cluster.drills.every_s)
+    bench = _Bench(cluster, found, limits)
+    unread = found.held.unread_tests if isinstance(found.held, Holdings) else ()
+    return Audit(
+        name=cluster.name,
+        at=found.at,
+        tier=sites.tier if sites else Tier.NONE,
+        primary=sites.primary if sites else None,
+        standby=sites.standby if sites else None,
+        standby_store=found.store,
+        records_folder=str(cluster.drills.records),
+        objectives=bench.objectives(),
+        copies=tuple(bench.copies()),
+        restore_tests=bench.restore_tests(),
+        drills=bench.drills(),
+        siting=tuple(siting_findings(cluster, limits.profiles)),
+        on_call=on_call_finding(cluster.on_call),
+        facility=tuple(map(_computed, planned.facility.checks)),
+        profiles=tuple(_Bench(cluster, found, limits.only(each)).profile(each) for each in limits.profiles),
+        single_points_of_failure=planned.facility.single_points_of_failure,
+        hazards=planned.hazards,
+        people=cluster.on_call,
+        records=found.records.records,
+        problems=(*found.records.problems, *unread, *planned.problems),
+    )
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """The evidence, against one set of limits."""
+
+    cluster: Cluster
+    found: Gathered
+    limits: Limits
+
+    def objectives(self) -> tuple[Timed, ...]:
+        records, planned = self.found.records.records, self.found.planned.recoveries
+        each = objective_findings(self.cluster.workloads, self.limits, records, planned, self.found.at.date())
+        return tuple(map(self._if_all_was_read, each))
+
+    def drills(self) -> tuple[Repeated, ...]:
+        each = drill_findings(self.cluster, self.limits, self.found.records.records, self.found.at.date())
+        return tuple(map(self._if_all_was_read, each))
+
+    def restore_tests(self) -> tuple[Repeated, ...]:
+        found = self.found
+        return tuple(
+            restore_test(job, found.held, self.limits, found.at) for job in stored_jobs(self.cluster)
+        )
+
+    def copies(self) -> Iterator[Timed]:
+        for job in stored_jobs(self.cluster):
+            plan = self.found.planned.recoveries.get(job.name)
+            planned_s = plan.lost_work_s if plan else None
+            yield newest_copy(job, self.found.held, self.limits, planned_s, self.found.at)
+
+    def profile(self, profile: Profile) -> ProfileFinding:
+        measured = (*self.objectives(), *self.copies(), *self.restore_tests(), *self.drills())
+        every = (*measured, *siting_findings(self.cluster, [profile]))
+        own = [finding for finding in every if finding.governed_by == profile.name]
+        status = gravest(finding.status for finding in own)
+        worst = "; ".join(dict.fromkeys(finding.title for finding in own if finding.status is status))
+        reason = (
+            "Every limit that you entered is met."
+            if status is Status.MET
+            else f"{status.capitalize()}: {worst}."
+        )
+        if not profile.filled:
+            status, reason = Status.UNPROVEN, "Not filled in: it holds no limit, so nothing was checked."
+        elif status.passes and not profile.citation:
+            status, reason = Status.UNPROVEN, "Nothing misses its limits, but it cites no source for them."
+        title = f"Profile {profile.name}"
+        return ProfileFinding(name=profile.name, title=title, status=status, reason=reason, profile=profile)
+
+    def _if_all_was_read(self, finding: F) -> F:
+        why = "A record that could not be read may be newer."
+        return doubted(finding, why) if self.found.records.problems else finding
+
+
+def _computed(check: checks.Check) -> Computed:
+    reason = f"{check.finding} {check.remedy}".strip()
+    return Computed(
+        name=check.name, title=check.title, status=_OF_CHECK[check.status], reason=reason, check=check
+    )

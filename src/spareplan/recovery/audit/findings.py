@@ -1,0 +1,102 @@
+"""What an audit finds. A planned figure and a measured one never share a field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from enum import StrEnum
+from typing import TypeVar
+
+from spareplan.fleet.ranges import Range
+from spareplan.history.drill_records import DrillRecord, Setting
+from spareplan.planning.sites.checks.check import Check
+from spareplan.spec.audit import Profile
+
+
+class Status(StrEnum):
+    """Gravest first."""
+
+    MISSED = "missed"
+    UNPROVEN = "unproven"
+    """The evidence is absent, stale or out of reach."""
+    REHEARSED = "rehearsed"
+    """A rehearsal went well, which is no proof of the real thing."""
+    MET = "met"
+    NOT_APPLICABLE = "not-applicable"
+
+    @property
+    def passes(self) -> bool:
+        return self in (Status.MET, Status.NOT_APPLICABLE)
+
+
+def gravest(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=list(Status).index, default=Status.NOT_APPLICABLE)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    record: str
+    """A drill record's id, or the key of an object in the standby's store."""
+    at: datetime
+    setting: Setting | None = None
+    """None for what was read from a real standby's store."""
+
+    @classmethod
+    def of(cls, record: DrillRecord) -> Evidence:
+        return cls(record.id, record.started_at, record.setting)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    name: str
+    title: str
+    status: Status
+    reason: str
+    governed_by: str | None = None
+    """The profile whose limit is the strictest. None when that is the file's own, or there is none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timed(Finding):
+    """A time of one workload, against the most that it may be."""
+
+    workload: str
+    limit_s: float | None
+    planned_s: Range | None = None
+    measured_s: float | None = None
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeated(Finding):
+    """A drill or a test, which must have passed lately."""
+
+    every_s: float
+    workload: str | None = None
+    due: date | None = None
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computed(Finding):
+    """Worked out from the cluster file's figures. Nothing was measured."""
+
+    check: Check
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileFinding(Finding):
+    """The gravest finding against this profile's own limits, whichever governs."""
+
+    profile: Profile
+
+
+F = TypeVar("F", bound=Finding)
+
+
+def doubted(finding: F, why: str) -> F:
+    """What could not be read may be a newer result, so nothing older stands as met."""
+    if finding.status not in (Status.MET, Status.REHEARSED):
+        return finding
+    return replace(finding, status=Status.UNPROVEN, reason=f"{finding.reason} {why}")

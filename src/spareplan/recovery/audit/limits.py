@@ -1,0 +1,55 @@
+"""Which limit governs: the strictest of the file's own and those of the profiles that apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from spareplan.fleet.units import YEAR
+from spareplan.spec.audit import Profile
+from spareplan.spec.drills import Drill
+from spareplan.spec.sites import Objective
+
+
+@dataclass(frozen=True)
+class Limit:
+    value: float | None
+    profile: str | None = None
+
+
+def strictest(limits: Iterable[Limit], *, floor: bool = False) -> Limit:
+    """The lowest ceiling, or the highest floor. Of equal ones the first stands."""
+    stated = [limit for limit in limits if limit.value is not None]
+    return (max if floor else min)(stated, key=lambda limit: limit.value or 0.0, default=Limit(None))
+
+
+@dataclass(frozen=True)
+class Limits:
+    profiles: tuple[Profile, ...]
+    objectives: Mapping[str, Objective]
+    every_s: Mapping[Drill, float]
+
+    def only(self, profile: Profile) -> Limits:
+        """As if this profile's limits were the only ones. Evidence ages as usual where it is silent."""
+        return Limits((profile,), {}, {**self.every_s, **profile.drills_every_s})
+
+    def recovery(self, workload: str) -> Limit:
+        return self._objective(workload, lambda source: source.recovery_s)
+
+    def lost_work(self, workload: str) -> Limit:
+        return self._objective(workload, lambda source: source.lost_work_s)
+
+    def interval(self, drill: Drill) -> tuple[float, str | None]:
+        """Infinite for a drill that the file turns off and no profile asks for."""
+        asked = (Limit(each.drills_every_s.get(drill), each.name) for each in self.profiles)
+        limit = strictest((*asked, Limit(self.every_s[drill])))
+        return limit.value or self.every_s[drill], limit.profile
+
+    def fresh_s(self, drill: Drill) -> float:
+        """How long this drill's results count. Turning it off does not make the last one good for ever."""
+        every_s, _ = self.interval(drill)
+        return YEAR if every_s == float("inf") else every_s
+
+    def _objective(self, workload: str, pick: Callable[[Profile | Objective], float | None]) -> Limit:
+        asked = (Limit(pick(each), each.name) for each in self.profiles if workload in each.workloads)
+        return strictest((*asked, Limit(pick(self.objectives.get(workload, Objective())))))

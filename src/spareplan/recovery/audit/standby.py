@@ -1,0 +1,109 @@
+"""Whether each job could start again from the standby's store: its latest restore test and newest copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from spareplan.fleet import words
+from spareplan.fleet.ranges import Range
+from spareplan.history.drill_records import Setting
+from spareplan.recovery.audit.findings import Evidence, F, Repeated, Status, Timed, doubted
+from spareplan.recovery.audit.holdings import Holdings
+from spareplan.recovery.audit.limits import Limits
+from spareplan.recovery.audit.objectives import against
+from spareplan.recovery.audit.weighing import due_after
+from spareplan.spec.cluster import Cluster, Training
+from spareplan.spec.drills import Drill
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    name: str
+    runs: tuple[str, ...]
+    """The names that its checkpoints may have in the store."""
+    setting: Setting | None
+
+
+def stored_jobs(cluster: Cluster) -> Iterator[StoredJob]:
+    """A run with no name can only be told apart when one job trains."""
+    names = [workload.name for workload in cluster.workloads if isinstance(workload, Training)]
+    engine = cluster.failover.standby.engine if cluster.failover else cluster.engine
+    unnamed = ("",) if len(names) == 1 and not cluster.failover else ()
+    for name in names:
+        yield StoredJob(name, (name, *unnamed), Setting.PRETEND if engine == "local" else None)
+
+
+def restore_test(job: StoredJob, held: Holdings | str, limits: Limits, now: datetime) -> Repeated:
+    """`held` is a sentence on why the store was not read, where it was not."""
+    every_s = limits.fresh_s(Drill.RESTORE)
+    found = Repeated(
+        name="restore_test",
+        title=f"{job.name}: restore test",
+        status=Status.UNPROVEN,
+        reason=f"Never tested. Run `spareplan ckpt test-restore STORE --run {job.name}` at the standby.",
+        governed_by=limits.interval(Drill.RESTORE)[1],
+        workload=job.name,
+        every_s=every_s,
+        due=now.date(),
+    )
+    if isinstance(held, str):
+        return replace(found, reason=held, due=None)
+    # A test that restored nothing may not know its run, and then tells against every job.
+    test = next((it for it in held.tests if it.run in job.runs or not (it.run or it.passed)), None)
+    if test is None:
+        return found
+    found = replace(found, evidence=Evidence(test.key, test.started_at, job.setting))
+    said = f"{test.checkpoint or 'The newest checkpoint'}, on {test.host}: {test.reason}."
+    if not test.passed:
+        return replace(found, status=Status.MISSED, reason=f"It failed. {said}")
+    due = due_after(test.started_at, every_s)
+    if (late := (now.date() - due).days) > 0:
+        return replace(found, status=Status.MISSED, reason=f"Overdue by {words.count(late, 'day')}.", due=due)
+    found = _met(replace(found, reason=said, due=due), job)
+    return doubted(found, "A test that could not be read may be newer.") if held.unread_tests else found
+
+
+def newest_copy(
+    job: StoredJob, held: Holdings | str, limits: Limits, planned_s: float | None, now: datetime
+) -> Timed:
+    """Its age is the work that losing the site would cost now, if the job has run since."""
+    limit = limits.lost_work(job.name)
+    found = Timed(
+        name="newest_copy",
+        title=f"{job.name}: age of the newest good copy",
+        status=Status.UNPROVEN,
+        reason="No lost_work is set under objectives.",
+        governed_by=limit.profile,
+        workload=job.name,
+        limit_s=limit.value,
+        planned_s=None if planned_s is None else Range(planned_s, planned_s),
+    )
+    if isinstance(held, str):
+        return replace(found, reason=held)
+    own = [copy for copy in held.copies if copy.run in job.runs]
+    if not own:
+        return replace(
+            found, status=Status.MISSED, reason=f"The store has no good copy of the run {job.name}."
+        )
+    pruned = "The store has later copies, and those of this date may have been pruned."
+    copy = next((each for each in own if max(each.saved_at, each.copied_at) <= now), None)
+    if copy is None:
+        return replace(found, reason=pruned)
+    age_s = (now - copy.saved_at).total_seconds()
+    found = replace(found, measured_s=age_s, evidence=Evidence(copy.key, copy.saved_at, job.setting))
+    if limit.value is None:
+        return found
+    verdict = against(age_s, limit.value)
+    found = replace(found, reason=f"{copy.checkpoint}: {verdict.reason[0].lower()}{verdict.reason[1:]}")
+    if verdict.status is Status.MET:
+        return _met(found, job)
+    return replace(found, status=Status.MISSED) if copy is own[0] else replace(found, reason=pruned)
+
+
+def _met(finding: F, job: StoredJob) -> F:
+    if job.setting is Setting.PRETEND:
+        reason = f"{finding.reason} The standby is on pretend racks."
+        return replace(finding, status=Status.REHEARSED, reason=reason)
+    return replace(finding, status=Status.MET)

@@ -1,0 +1,199 @@
+"""The tables of an audit. What was planned and what was measured never share a column."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from spareplan.fleet.units import DAY, YEAR
+from spareplan.fleet.words import count, duration, number, span
+from spareplan.history.drill_records import DrillRecord, Setting
+from spareplan.recovery.audit.auditing import Audit
+from spareplan.recovery.audit.findings import Computed, Evidence, Finding, Repeated, Status, Timed
+from spareplan.report import site_grids
+from spareplan.report.grid import Grid
+from spareplan.spec.audit import Profile
+
+MOST_RECORDS = 40
+_RESULTS = {
+    Status.MISSED: "MISSED",
+    Status.UNPROVEN: "unproven",
+    Status.REHEARSED: "rehearsed",
+    Status.MET: "met",
+    Status.NOT_APPLICABLE: "n/a",
+}
+_IDEAS = {
+    "Capacity to ride out the utility": ("ups_runtime", "transfer_switches"),
+    "Spare components": (
+        *("generators", "cdus", "cdus_hottest_day", "pumps"),
+        *("heat_rejection", "heat_rejection_hottest_day"),
+    ),
+    "A path to spare, for maintenance": ("power_paths",),
+    "Surviving a fault": ("thermal_window", "battery_window"),
+}
+_BEYOND = "Feeds, networks and copies"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A finding's figures, and beneath them its reason and its record."""
+
+    cells: Sequence[str]
+    finding: Finding
+    record: str = ""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The result is the last column."""
+
+    headers: Sequence[str]
+    rows: Sequence[Row]
+
+    @property
+    def grid(self) -> Grid:
+        rows = [(*row.cells, result(row.finding)) for row in self.rows]
+        return Grid((*self.headers, "Result"), rows, left=range(len(self.headers) + 1))
+
+
+def result(finding: Finding) -> str:
+    return _RESULTS[finding.status]
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M} UTC"
+
+
+def tally(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.status for finding in findings)
+    said = (f"{counts[it]} {it}" for it in Status if counts[it] and it is not Status.NOT_APPLICABLE)
+    return ", ".join(said) or "nothing applies"
+
+
+def verdict(audit: Audit) -> str:
+    unread = " Some evidence could not be read." if audit.problems else ""
+    return f"{'Passed' if audit.passed else 'Not passed'}: {tally(audit.findings)}.{unread}"
+
+
+def all_pretend(audit: Audit) -> bool:
+    return {record.setting for record in audit.records} == {Setting.PRETEND}
+
+
+def overview(audit: Audit) -> Grid:
+    parts: list[tuple[str, str, Sequence[Finding]]] = [
+        ("Objectives", "records of losing the site", audit.objectives),
+        ("Copies and restore tests", "the standby's store", (*audit.copies, *audit.restore_tests)),
+        ("Drills", "drill records", audit.drills),
+        ("Facility", "computed from the file", audit.facility),
+        ("Distance and exchanges", "stated in the file", audit.siting),
+        ("On call", "stated in the file", [audit.on_call]),
+        ("Profiles", "the findings above", audit.profiles),
+    ]
+    rows = [(title, basis, tally(findings)) for title, basis, findings in parts if findings]
+    return Grid(("Part", "Rests on", "Findings"), rows, left=range(3))
+
+
+def times(findings: Sequence[Timed]) -> Ledger:
+    def row(each: Timed) -> Row:
+        limit = "none set" if each.limit_s is None else _governed(duration(each.limit_s), each)
+        planned = span(each.planned_s, duration) if each.planned_s else "none"
+        measured = "none" if each.measured_s is None else _set(duration(each.measured_s), each.evidence)
+        return Row((each.title, limit, planned, measured), each, _cited(each.evidence))
+
+    return Ledger(("", "Limit", "Planned", "Measured"), list(map(row, findings)))
+
+
+def repeats(findings: Sequence[Repeated]) -> Ledger:
+    def row(each: Repeated) -> Row:
+        every = "never" if math.isinf(each.every_s) else _governed(_days(each.every_s), each)
+        last = _set(f"{each.evidence.at:%Y-%m-%d}", each.evidence) if each.evidence else ""
+        return Row((each.title, every, last, str(each.due or "")), each, _cited(each.evidence))
+
+    return Ledger(("", "Every", "Latest", "Due"), list(map(row, findings)))
+
+
+def statements(findings: Sequence[Finding]) -> Ledger:
+    return Ledger(("", "Governed by"), [Row((each.title, each.governed_by or ""), each) for each in findings])
+
+
+def profiles(audit: Audit) -> Ledger:
+    def cells(profile: Profile) -> tuple[str, ...]:
+        limits = "; ".join(_limits(profile)) or "not filled in"
+        return profile.name, profile.citation or "none given", limits
+
+    rows = [Row(cells(each.profile), each) for each in audit.profiles]
+    return Ledger(("Profile", "Your citation", "Limits that you entered"), rows)
+
+
+def facility(audit: Audit) -> Iterator[tuple[str, Ledger]]:
+    """By the ideas behind the Uptime tiers. Spare modules on one power path are spare components."""
+
+    def idea(each: Computed) -> str:
+        name = "generators" if each.name == "power_paths" and each.title.startswith("N+1") else each.name
+        return next((title for title, names in _IDEAS.items() if name in names), _BEYOND)
+
+    for title in (*_IDEAS, _BEYOND):
+        own = [each for each in audit.facility if idea(each) == title]
+        rows = [Row((each.title, site_grids.margin(each.check)), each) for each in own]
+        yield title, Ledger(("", "Computed margin"), rows)
+
+
+def hazards(audit: Audit) -> Grid:
+    rows = [
+        (
+            each.name,
+            duration(YEAR / each.events_per_year),
+            duration(each.mean_duration_s),
+            "both sites" if each.shared else each.reach,
+        )
+        for each in audit.hazards
+    ]
+    return Grid(("Hazard", "Every", "Lasts", "Reach"), rows, left=range(4))
+
+
+def people(audit: Audit) -> Grid:
+    rows = [(each.name, each.role, each.contact) for each in audit.people]
+    return Grid(("Name", "Role", "Contact"), rows, left=range(3))
+
+
+def measurements(record: DrillRecord) -> Iterator[str]:
+    for each in record.measurements:
+        figures = (("back in", each.recovery_s), ("lost", each.lost_work_s))
+        said = ", ".join(f"{label} {duration(value)}" for label, value in figures if value is not None)
+        yield f"{each.workload or 'Measured'}: {said or 'not measured'}. {each.note}".strip()
+    for unit in record.units:
+        figures_said = ", ".join(f"{name} {number(value)}" for name, value in unit.figures.items())
+        answered = f"{unit.name} answered {unit.answers:,} of {count(unit.polls, 'poll')}"
+        yield " ".join((f"{answered}{': ' if figures_said else ''}{figures_said}.", *unit.findings))
+
+
+def _limits(profile: Profile) -> Iterator[str]:
+    for label, seconds in (("recovery", profile.recovery_s), ("lost work", profile.lost_work_s)):
+        if seconds is not None:
+            yield f"{label} within {duration(seconds)} for {', '.join(profile.workloads)}"
+    for label, km in (("at least", profile.min_distance_km), ("at most", profile.max_distance_km)):
+        if km is not None:
+            yield f"{label} {number(km, 6)} km apart"
+    if profile.min_exchanges:
+        yield f"{count(profile.min_exchanges, 'internet exchange')} at each site"
+    for drill, every_s in profile.drills_every_s.items():
+        yield f"{drill} drill every {_days(every_s)}"
+
+
+def _days(seconds: float) -> str:
+    return f"{number(seconds / DAY)} d"
+
+
+def _governed(limit: str, finding: Finding) -> str:
+    return f"{limit} ({finding.governed_by or 'own'})"
+
+
+def _set(text: str, evidence: Evidence | None) -> str:
+    return f"{text}, {evidence.setting.label}" if evidence and evidence.setting else text
+
+
+def _cited(evidence: Evidence | None) -> str:
+    return f"{evidence.record}, of {moment(evidence.at)}" if evidence else ""

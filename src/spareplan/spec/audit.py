@@ -1,0 +1,97 @@
+"""The cluster file's `audit` section. Every limit in it is the user's: Spareplan knows no regulator's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from spareplan.fleet.errors import InputError, quoted, suggest
+from spareplan.spec.audit_keys import AuditKeys, ProfileKeys
+from spareplan.spec.drill_keys import IntervalKeys
+from spareplan.spec.drills import Drill
+from spareplan.spec.source import Source
+
+TEMPLATES = {
+    "tdra": "the rules of the UAE's TDRA that bind you",
+    "finance": "the rules of your financial regulator",
+    "health": "the rules of your health regulator",
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    workloads: tuple[str, ...]
+    citation: str = ""
+    recovery_s: float | None = None
+    lost_work_s: float | None = None
+    min_distance_km: float | None = None
+    max_distance_km: float | None = None
+    min_exchanges: int | None = None
+    drills_every_s: Mapping[Drill, float] = field(default_factory=dict)
+
+    @property
+    def filled(self) -> bool:
+        distances = self.min_distance_km, self.max_distance_km
+        limits = self.recovery_s, self.lost_work_s, *distances, self.min_exchanges
+        return bool(self.drills_every_s) or any(limit is not None for limit in limits)
+
+
+@dataclass(frozen=True)
+class AuditTerms:
+    """None means that the file does not say."""
+
+    distance_km: float | None = None
+    primary_exchanges: tuple[str, ...] | None = None
+    standby_exchanges: tuple[str, ...] | None = None
+    profiles: tuple[Profile, ...] = ()
+
+
+def read_audit(keys: AuditKeys, workloads: Sequence[str], source: Source) -> AuditTerms:
+    source.check_unique("audit.profiles", [profile.name for profile in keys.profiles])
+    profiles = (_profile(each, index, workloads, source) for index, each in enumerate(keys.profiles))
+    return AuditTerms(keys.distance, keys.exchanges.primary, keys.exchanges.standby, tuple(profiles))
+
+
+def blank_profile(name: str) -> str:
+    """A profile with no limit, to paste into a cluster file."""
+    if name not in TEMPLATES:
+        raise InputError(f"there is no template {quoted(name)}", hint=suggest(name, TEMPLATES))
+    lines = [
+        "audit:",
+        "  profiles:",
+        f"    ## Spareplan knows no legal limit. Fill these in from {TEMPLATES[name]}.",
+        f"    - name: {name}",
+    ]
+    for key, entry in ProfileKeys.model_fields.items():
+        if key != "name":
+            lines.append(f"      # {key}:".ljust(24) + f"# {entry.description}")
+    lines += [f"      #   {key}:" for key in IntervalKeys.model_fields]
+    return "\n".join(lines) + "\n"
+
+
+def _profile(keys: ProfileKeys, index: int, workloads: Sequence[str], source: Source) -> Profile:
+    place = ("audit", "profiles", index)
+    for name in keys.workloads:
+        if name not in workloads:
+            problem = f"there is no workload {quoted(name)}"
+            raise source.error((*place, "workloads"), problem, suggest(name, workloads))
+    if keys.max_distance is not None and (keys.min_distance or 0) > keys.max_distance:
+        problem = "max_distance is less than min_distance"
+        raise source.error((*place, "max_distance"), problem, "Check both, and their units.")
+    return Profile(
+        name=keys.name,
+        workloads=keys.workloads or tuple(workloads),
+        citation=keys.citation,
+        recovery_s=keys.recovery,
+        lost_work_s=keys.lost_work,
+        min_distance_km=keys.min_distance,
+        max_distance_km=keys.max_distance,
+        min_exchanges=keys.min_exchanges,
+        drills_every_s={
+            Drill(name.replace("_", "-")): every_s
+            for name, every_s in keys.drills_every
+            if every_s and math.isfinite(every_s)
+        },
+    )
