@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
@@ -29,6 +32,16 @@ def positive_duration(text: str, *, long: bool = False) -> float:
     if seconds < 0.001:
         raise InputError(f"{quoted(text)} is no time at all", hint="Give a duration of at least 1ms.")
     return seconds
+
+
+def parse_moment(text: str, flag: str) -> datetime:
+    """A time without a zone is this machine's."""
+    with suppress(ValueError, OverflowError, InputError):
+        if text.endswith("ago"):
+            return datetime.now().astimezone() - timedelta(seconds=units.parse_duration(text[:-3]))
+        return datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", text)).astimezone()
+    hint = "Write it like 2026-03-01T14:00Z or '6h ago'."
+    raise InputError(f"{quoted(text)} is not a time", path=flag, hint=hint)
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
