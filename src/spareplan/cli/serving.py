@@ -1,5 +1,245 @@
 """`weights` and `haproxy`."""
 
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from spareplan.cli.ckpt.narration import narrating
+from spareplan.cli.options import Json, positive_duration, quantity
+from spareplan.cli.output import note, show
+from spareplan.cli.site import ClusterFile, cluster_if_any
+from spareplan.fleet.errors import InputError, SpareplanError
+
+if TYPE_CHECKING:
+    from spareplan.spec.serving import Serving
+
 app = typer.Typer()
+weights = typer.Typer(no_args_is_help=True, help="Keep a service's weights in step at both sites.")
+app.add_typer(weights, name="weights")
+
+Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="An inference workload under serving.")]
+Without = Annotated[
+    str | None, typer.Option(metavar="SITE", help="Leave out this site's store, which is lost.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")]
+Watch = Annotated[bool, typer.Option("--watch", help="Keep running, until SIGTERM.")]
+Poll = Annotated[float | None, quantity("--poll", positive_duration, "DURATION", "Time between passes; 2s.")]
+_POLL_S = 2.0
+
+
+@weights.command()
+def publish(
+    workload: Workload,
+    source: Annotated[Path, typer.Argument(metavar="PATH", help="A model's folder, or one file.")],
+    cluster: ClusterFile = None,
+    without: Without = None,
+    allow_nan: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Tensors that hold NaN by design.")
+    ] = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Copy a version into both sites' stores, verify it, and release it."""
+    from spareplan.recovery.serving import publishing
+    from spareplan.report.serving_text import print_published
+
+    service = _serving(cluster).service(workload)
+    with narrating() as narrator:
+        done = publishing.publish(
+            service,
+            source,
+            without=without,
+            allow_nan=tuple(allow_nan or ()),
+            dry_run=dry_run,
+            on_progress=narrator.progress,
+        )
+    show(done, print_published, as_json=json)
+
+
+@weights.command()
+def rollback(
+    workload: Workload,
+    cluster: ClusterFile = None,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="By default the one before.")] = None,
+    without: Without = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Release an earlier version again."""
+    from spareplan.recovery.serving.publishing import roll_back
+    from spareplan.report.serving_text import print_published
+
+    service = _serving(cluster).service(workload)
+    with narrating() as narrator:
+        done = roll_back(service, to=to, without=without, dry_run=dry_run, on_progress=narrator.progress)
+    show(done, print_published, as_json=json)
+
+
+@weights.command()
+def follow(
+    workload: Workload,
+    site: Annotated[str, typer.Option(metavar="NAME", help="The site that this machine is at.")],
+    cluster: ClusterFile = None,
+    server: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this server, such as standby2. May be repeated."),
+    ] = None,
+    out_of_turn: Annotated[
+        bool, typer.Option("--out-of-turn", help="Reload at once, though requests may fail.")
+    ] = False,
+    watch: Watch = False,
+    poll: Poll = None,
+    json: Json = False,
+) -> None:
+    """Fetch the released version, and reload each of the site's servers in its turn."""
+    from spareplan.recovery.serving.following import Follower
+    from spareplan.report.serving_text import followed_lines
+
+    service = _serving(cluster).service(workload)
+    if watch and out_of_turn:
+        raise InputError("--out-of-turn would make every rollout an outage", hint="Use it without --watch.")
+    with narrating() as narrator:
+        follower = Follower(
+            service,
+            site,
+            servers=server or (),
+            out_of_turn=out_of_turn,
+            tell=note,
+            on_progress=narrator.progress,
+        )
+        if watch:
+            _watch(lambda: followed_lines(follower.step()), poll, json)
+        state = follower.step()
+    show(state, lambda it: _say(followed_lines(it)), as_json=json)
+    raise typer.Exit(state.exit_status)
+
+
+@weights.command()
+def gate(
+    workload: Workload,
+    cluster: ClusterFile = None,
+    watch: Watch = False,
+    poll: Poll = None,
+    json: Json = False,
+) -> None:
+    """Tell this machine's HAProxy which versions to accept, and lead rollouts."""
+    from spareplan.recovery.serving.gate import tend_gate
+    from spareplan.report.serving_text import gated_lines
+
+    service = _serving(cluster).service(workload)
+    if watch:
+        _watch(lambda: gated_lines(tend_gate(service)), poll, json)
+    state = tend_gate(service)
+    show(state, lambda it: _say(gated_lines(it)), as_json=json)
+    raise typer.Exit(state.exit_status)
+
+
+@weights.command()
+def status(
+    workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]", help="By default all.")] = None,
+    cluster: ClusterFile = None,
+    json: Json = False,
+) -> None:
+    """Show what each store holds and each server has loaded. Exits 1 if they differ, 3 if that is unknown."""
+    from spareplan.recovery.serving.status import weights_status
+    from spareplan.report.serving_text import print_status
+
+    serving = _serving(cluster)
+    found = weights_status(serving.services if workload is None else (serving.service(workload),))
+    show(found, print_status, as_json=json)
+    raise typer.Exit(found.exit_status)
+
+
+@weights.command()
+def traffic(
+    workload: Workload,
+    cluster: ClusterFile = None,
+    to: Annotated[str | None, typer.Option(metavar="SITE", help="Keep traffic at this site.")] = None,
+    back: Annotated[bool, typer.Option("--back", help="Return to the cluster file's mode.")] = False,
+    json: Json = False,
+) -> None:
+    """Move traffic to one site, or back, in this machine's HAProxy."""
+    from spareplan.recovery.serving.traffic import move_traffic
+
+    service = _serving(cluster).service(workload)
+    if (to is not None) == back:
+        raise InputError("it is not clear where the traffic should go", hint="Give --to SITE, or --back.")
+    move_traffic(service, None if to is None else service.site(to))
+    text = (
+        f"{workload} is back in its usual mode."
+        if back
+        else f"{workload} is served from {to} while it is up."
+    )
+    show({"service": workload, "traffic_moved_to": to}, lambda _: _say([text]), as_json=json)
+
+
+@app.command()
+def haproxy(
+    cluster: ClusterFile = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it here, and make the maps that it needs.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Print or write HAProxy's configuration for the inference workloads."""
+    from spareplan.recovery.serving.haproxy import haproxy_config, write_haproxy_config
+
+    serving = _serving(cluster)
+    config = haproxy_config(serving)
+    if out:
+        write_haproxy_config(serving, out)
+        note(f"Wrote {out}")
+    note("Run `spareplan weights gate WORKLOAD` before HAProxy starts: it writes the versions to accept.")
+    if json or not out:
+        show({"config": config, "path": out}, lambda _: print(config, end=""), as_json=json)
+
+
+def _serving(file: Path | None) -> Serving:
+    cluster = cluster_if_any(file)
+    if cluster is None:
+        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
+    if cluster.serving is None:
+        hint = "Add one, with each inference workload's servers at both sites."
+        raise InputError("the cluster file has no serving section", path=cluster.path, hint=hint)
+    return cluster.serving
+
+
+def _say(lines: list[str]) -> None:
+    from spareplan.report.terminal import say
+
+    for line in lines:
+        say(line)
+
+
+def _watch(one_pass: Callable[[], list[str]], poll_s: float | None, json: bool) -> None:
+    """Says each thing once, and outlasts every fault but a wrong setting at the start."""
+    if json:
+        raise InputError(
+            "--watch has no end, so it has no result for --json", hint="Use `weights status --json`."
+        )
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    said: list[str] = []
+    try:
+        with suppress(KeyboardInterrupt):
+            while True:
+                try:
+                    lines = one_pass()
+                except SpareplanError as error:
+                    if isinstance(error, InputError) and not said:
+                        raise
+                    lines = [f"warning: {error}"]
+                for line in lines:
+                    if line not in said:
+                        note(line)
+                said = lines
+                time.sleep(poll_s or _POLL_S)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    raise typer.Exit

@@ -1,0 +1,113 @@
+"""Asking a server what it has loaded, and HAProxy's front what it lets through."""
+
+from __future__ import annotations
+
+import http.client
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from spareplan.checkpoints.stores.patience import in_background
+from spareplan.fleet.errors import UnreachableError
+from spareplan.health.fetching.http import Access, Secret
+from spareplan.recovery.serving.releases import VERSION_NAME
+from spareplan.spec.serving import Server, Service
+
+GATE_PATH = "/.spareplan/gate"
+GATE_VERSION = 1
+SERVER_HEADER = "x-spareplan-server"
+# HAProxy's checks see no further into an answer.
+_READ_BYTES = 15_000
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a server says of itself."""
+
+    server: Server
+    answers: bool
+    loaded: str | None = None
+    problem: str = ""
+    """Why it cannot serve, whatever its version."""
+
+
+@dataclass(frozen=True)
+class Front:
+    accepted: tuple[str, ...]
+    turn: str
+    """The server that is drained and may reload, or nothing."""
+    prefers: str
+    """The role of the site that traffic was moved to, or nothing."""
+    up: frozenset[str]
+
+
+def ask_servers(service: Service, servers: Sequence[Server]) -> list[Report]:
+    asked = [in_background(partial(_ask_server, service, server)) for server in servers]
+    return [answer.result() for answer in asked]
+
+
+def ask_front(service: Service) -> Front:
+    body, _ = _get(service, service.front, GATE_PATH, {})
+    try:
+        page = json.loads(body)
+        if page["version"] > GATE_VERSION:
+            raise UnreachableError(
+                f"{service.front} is set up by a newer Spareplan", hint="Upgrade this one."
+            )
+        return Front(
+            tuple(VERSION_NAME.findall(page["accepted"])),
+            page["turn"].strip("-"),
+            page["prefers"].strip("-"),
+            frozenset(name for name, up in page["up"].items() if up),
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
+        hint = "It should be HAProxy, with the configuration from `spareplan haproxy`."
+        raise UnreachableError(f"{service.front} was not understood", hint=hint) from None
+
+
+def send_request(service: Service) -> Server:
+    """One request by the way that clients take. Returns the server that answered it."""
+    _, name = _get(service, service.front, service.version_path, _login(service))
+    for server in service.servers:
+        if server.name == name:
+            return server
+    raise UnreachableError(f"{service.front} answered, but from no server of the cluster file")
+
+
+def _ask_server(service: Service, server: Server) -> Report:
+    login = _login(service)
+    try:
+        body, _ = _get(service, server.address, service.version_path, login)
+    except UnreachableError as error:
+        return Report(server, answers=False, problem=error.problem)
+    found = VERSION_NAME.search(body)
+    if found is None:
+        return Report(server, True, problem=f"its answer at {service.version_path} names no version")
+    try:
+        _get(service, server.address, service.health_path, login)
+    except UnreachableError as error:
+        return Report(server, True, found[0], error.problem)
+    return Report(server, True, found[0])
+
+
+def _login(service: Service) -> dict[str, str]:
+    return (
+        Access(secret=Secret(variable=service.secret_variable)).headers() if service.secret_variable else {}
+    )
+
+
+def _get(service: Service, address: str, path: str, headers: dict[str, str]) -> tuple[str, str | None]:
+    # HAProxy holds requests for `notice_within` after it starts.
+    timeout_s = service.notice_within_s * (2 if address == service.front else 1)
+    try:
+        with closing(http.client.HTTPConnection(address, timeout=timeout_s)) as connection:
+            connection.request("GET", path, headers=headers)
+            answer = connection.getresponse()
+            if answer.status != 200:
+                raise UnreachableError(f"{address}{path} answered {answer.status}")
+            return answer.read(_READ_BYTES).decode(errors="replace"), answer.getheader(SERVER_HEADER)
+    except (OSError, http.client.HTTPException, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or str(error)[:100]
+        raise UnreachableError(f"{address} did not answer: {reason}") from error

@@ -1,0 +1,232 @@
+"""Bringing one site to the released version: fetch, verify, switch, and reload each server in its turn."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from spareplan.checkpoints.catalog.reading import CatalogReader
+from spareplan.checkpoints.restoring.choice import NothingToRestoreError, Wanted
+from spareplan.checkpoints.restoring.restore import restore
+from spareplan.checkpoints.stores import open_store
+from spareplan.control.responding.commands import SiteCommands
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError, SpareplanError, UnreachableError, quoted, suggest
+from spareplan.formats.files import sync_folder
+from spareplan.recovery.serving import releases
+from spareplan.recovery.serving.asking import Front, Report, ask_front, ask_servers
+from spareplan.recovery.serving.memory import Memory, alone_with, recall, remember
+from spareplan.recovery.serving.publishing import OnProgress, copy_of, forward, run_name
+from spareplan.recovery.serving.releases import Holding, Release
+from spareplan.spec.serving import Server, Service
+
+CURRENT = "current"
+_RETRY_S = 60.0
+
+
+@dataclass(frozen=True)
+class Followed:
+    service: str
+    site: str
+    weights: str
+    folder: Path
+    waiting: tuple[str, ...]
+    """For each server that is yet to serve the version, why."""
+    failures: tuple[str, ...]
+    problems: tuple[str, ...]
+    """Of the stores that could not be read or filled. They may hold a newer release."""
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.failures or self.waiting else 3 if self.problems else 0
+
+
+class Follower:
+    """`servers` names those that load from this machine's folder: by default all of the site's.
+
+    With `out_of_turn`, servers reload without being drained, even if no other is in traffic.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        site: str,
+        *,
+        servers: Sequence[str] = (),
+        out_of_turn: bool = False,
+        tell: Callable[[str], None] = lambda _: None,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self._service, self._site, self._out_of_turn = service, service.site(site), out_of_turn
+        self._tell, self._on_progress = tell, on_progress
+        known = {server.name: server for server in self._site.servers}
+        for name in servers:
+            if name not in known:
+                raise InputError(f"{quoted(site)} has no server {quoted(name)}", hint=suggest(name, known))
+        self._servers = [known[name] for name in dict.fromkeys(servers or known)]
+        self._release = self._stocked = ""
+        self._untold: set[Server] = set()
+        self._reloaded_at: dict[Server, float] = {}
+        self._failed: dict[Server, tuple[float, str]] = {}
+
+    def step(self) -> Followed:
+        """One pass. It waits for a fetch and for a reload command, but not for a turn or a server."""
+        holdings = releases.read_holdings(self._service, create=False)
+        memory = self._site.folder / f".spareplan-{releases.label(self._service)}.json"
+        with alone_with(memory):
+            release = self._newest(memory, holdings)
+            if release.id != self._release:
+                self._fetch(release, holdings)
+            states = self._move_servers(release, holdings)
+        problems = [str(holding.error) for holding in holdings if holding.error]
+        try:
+            self._stock_own_store(release, holdings)
+        except SpareplanError as error:
+            problems.append(str(error))
+        failures = tuple(f"{server.name}: {why}" for server, (_, why) in self._failed.items())
+        folder = self._site.folder / release.weights
+        return Followed(
+            self._service.name, self._site.name, release.weights, folder, states, failures, tuple(problems)
+        )
+
+    def _newest(self, memory: Path, holdings: Sequence[Holding]) -> Release:
+        before = recall(memory)
+        release = releases.newest([before.release if before else None, *(it.release for it in holdings)])
+        if release is None:
+            errors = (holding.error for holding in holdings if holding.error)
+            hint = "Start with `spareplan weights publish`."
+            raise next(
+                errors, NothingToRestoreError(f"{quoted(self._service.name)} has no release", hint=hint)
+            )
+        if before != Memory(release):
+            remember(memory, Memory(release))
+        return release
+
+    def _fetch(self, release: Release, holdings: Sequence[Holding]) -> None:
+        """A folder that is there already is read again, and replaced if it is damaged."""
+        nearest_first = sorted(holdings, key=lambda holding: holding.site is not self._site)
+        stores = [holding.site.store for holding in nearest_first if not holding.error]
+        if not stores:
+            raise UnreachableError("no store answers", hint="The servers keep what they have.")
+        wanted = Wanted(run_name(self._service), release.weights)
+        restore(stores, self._site.folder, wanted, replace=True, on_progress=self._on_progress)
+        self._tell(f"{release.weights} is verified in {self._site.folder}")
+        self._release, self._reloaded_at, self._failed = release.id, {}, {}
+        # A silent server that starts from the right folder needs no reload: it may be loading, or busy.
+        self._untold = set() if self._current() == release.weights else set(self._servers)
+
+    def _stock_own_store(self, release: Release, holdings: Sequence[Holding]) -> None:
+        """A site that was away when a version was published must be able to outlive the other."""
+        own, other = sorted(holdings, key=lambda holding: holding.site is not self._site)
+        releases.pass_on(self._service, holdings, release)
+        if (
+            own.error
+            or other.error
+            or self._stocked == release.id
+            or self._site.servers[0] not in self._servers
+        ):
+            return
+        store, source = open_store(own.site.store), open_store(other.site.store)
+        if not copy_of(self._service, release.weights, CatalogReader(store).read()) and (
+            twin := copy_of(self._service, release.weights, CatalogReader(source).read())
+        ):
+            forward(twin, source, store)
+            self._tell(f"{release.weights} is copied to {store.address}")
+        self._stocked = release.id
+
+    def _move_servers(self, release: Release, holdings: Sequence[Holding]) -> tuple[str, ...]:
+        reports = ask_servers(self._service, self._servers)
+        front = None
+        if any(report.loaded != release.weights for report in reports):
+            with suppress(UnreachableError):
+                front = ask_front(self._service)
+        else:
+            self._switch(release.weights)
+        states = ((report.server, self._move(report, release, front, holdings)) for report in reports)
+        return tuple(f"{server.name}: {state}" for server, state in states if state)
+
+    def _move(
+        self, report: Report, release: Release, front: Front | None, holdings: Sequence[Holding]
+    ) -> str:
+        """What the server waits for, if anything."""
+        server, service, now = report.server, self._service, time.monotonic()
+        if report.loaded == release.weights:
+            self._untold.discard(server)
+            self._reloaded_at.pop(server, None)
+            self._failed.pop(server, None)
+            return report.problem
+        if server in self._reloaded_at:
+            if now - self._reloaded_at[server] < service.reload_timeout_s:
+                return "loading"
+            del self._reloaded_at[server]
+            self._failed[server] = now, f"it did not load in {words.duration(service.reload_timeout_s)}"
+        if server in self._failed and now - self._failed[server][0] < _RETRY_S:
+            releases.unmark_ready(service, holdings, release, server.name)
+            return "its reload failed"
+        if not report.answers and server not in self._untold and server not in self._failed:
+            return report.problem
+        if release.outgoing:
+            releases.mark_ready(service, holdings, release, server.name)
+        if obstacle := self._obstacle(report, release, front):
+            return obstacle
+        if failure := self._reload(server, release.weights):
+            self._failed[server] = time.monotonic(), f"the reload command failed: {failure}"
+            releases.unmark_ready(service, holdings, release, server.name)
+            return "its reload failed"
+        self._untold.discard(server)
+        self._reloaded_at[server] = time.monotonic()
+        return "loading"
+
+    def _obstacle(self, report: Report, release: Release, front: Front | None) -> str:
+        """A server that may be in traffic reloads only in its turn."""
+        if front and release.weights not in front.accepted:
+            return "HAProxy does not accept the version yet; is `weights gate --watch` running?"
+        if self._out_of_turn or not release.outgoing:
+            return ""
+        if front is None:
+            return f"{self._service.front} does not answer, so its turn is unknown"
+        name = report.server.name
+        is_out = name not in front.up and report.loaded not in release.accepted
+        return "" if is_out or front.turn == name else "it is not its turn"
+
+    def _reload(self, server: Server, weights: str) -> str:
+        self._switch(weights)
+        if not self._site.reload:
+            return ""
+        self._tell(f"{server.name} reloads with {weights}")
+        host, _, port = server.address.rpartition(":")
+        values = {
+            "{version}": weights,
+            "{server}": server.name,
+            "{host}": host.strip("[]"),
+            "{port}": port,
+            "{weights}": str(self._site.folder / weights),
+        }
+        arguments = self._site.reload
+        for mark, value in values.items():
+            arguments = tuple(argument.replace(mark, value) for argument in arguments)
+        return SiteCommands({"reload": arguments}, self._service.reload_timeout_s).run("reload", server.name)
+
+    def _current(self) -> str | None:
+        link = self._site.folder / CURRENT
+        return str(link.readlink()) if link.is_symlink() else None
+
+    def _switch(self, weights: str) -> None:
+        """One rename, so a server that starts finds the old version or the new."""
+        link = self._site.folder / CURRENT
+        if self._current() == weights:
+            return
+        if os.path.lexists(link) and not link.is_symlink():
+            raise InputError("this is in the way of the link to the version", path=link, hint="Move it away.")
+        draft = link.with_name(f".spareplan-{secrets.token_hex(6)}.tmp")
+        try:
+            draft.symlink_to(weights)
+            draft.replace(link)
+            sync_folder(link.parent)
+        except OSError as error:
+            raise InputError(f"cannot be switched: {error.strerror}", path=link) from error

@@ -1,0 +1,58 @@
+"""What a gate or a follower has seen, kept on its own disk, so that a stale store never takes it back."""
+
+from __future__ import annotations
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from spareplan.checkpoints.catalog import records
+from spareplan.checkpoints.stores import DamagedError
+from spareplan.fleet.errors import InputError
+from spareplan.formats.files import read_bytes, write_atomically
+from spareplan.recovery.serving.releases import Release, from_fields
+from spareplan.recovery.serving.rollout import Turn
+
+
+@dataclass(frozen=True)
+class Memory:
+    release: Release
+    turn: Turn | None = None
+
+
+def recall(path: Path) -> Memory | None:
+    if not path.exists():
+        return None
+    try:
+        fields = records.decode(read_bytes(path, 1 << 20))
+        turn = None
+        if fields.optional("turn", dict) is not None:
+            held = fields.object("turn")
+            turn = Turn(held.get("server", str), held.time("since"), held.get("drained", bool))
+        return Memory(from_fields(fields.object("release")), turn)
+    except DamagedError as error:
+        hint = "Delete it while both stores answer."
+        raise InputError(f"this is damaged: {error.problem}", path=path, hint=hint) from None
+    except records.NewerFormatError as error:
+        raise error.at(path) from None
+
+
+def remember(path: Path, memory: Memory) -> None:
+    write_atomically(path, records.encode(asdict(memory)))
+
+
+@contextmanager
+def alone_with(path: Path) -> Iterator[None]:
+    """Processes that share a memory take turns. The lock ends with its process."""
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context(path.with_suffix(".lock").open("ab"))
+        except OSError as error:
+            problem = f"cannot be written: {error.strerror}"
+            raise InputError(problem, path=path.parent, hint="Check the folder's owner.") from error
+        with suppress(OSError):  # Lustre may be mounted without locks.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

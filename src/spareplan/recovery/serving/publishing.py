@@ -1,0 +1,227 @@
+"""Putting a version of the weights into both sites' stores, and releasing it."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from spareplan.checkpoints import transfer
+from spareplan.checkpoints.catalog import layout, manifests, writing
+from spareplan.checkpoints.catalog.manifests import Manifest, ManifestFile, Source, digest
+from spareplan.checkpoints.catalog.reading import Catalog, CatalogReader
+from spareplan.checkpoints.restoring.choice import NothingToRestoreError
+from spareplan.checkpoints.scanning.results import Status
+from spareplan.checkpoints.scanning.scan import check_copy
+from spareplan.checkpoints.scanning.tree import Folder
+from spareplan.checkpoints.stores import DamagedError, Store, open_store
+from spareplan.checkpoints.transfer import LocalFile, Options, Progress
+from spareplan.fleet.errors import InputError, UnreachableError, quoted, suggest
+from spareplan.recovery.serving import releases
+from spareplan.recovery.serving.releases import Holding, Release
+from spareplan.spec.serving import Service
+
+OnProgress = Callable[[str, str, Progress], None]
+"""Called with the store and the version."""
+
+
+@dataclass(frozen=True)
+class Published:
+    service: str
+    weights: str
+    replaces: str | None
+    released: bool
+    """False if this version was the wanted one already."""
+    size_bytes: int
+    copied_to: tuple[str, ...]
+    """The sites whose store lacked a sound copy."""
+    left_out: str | None
+    dry_run: bool
+
+
+def run_name(service: Service) -> str:
+    """What `ckpt list --run` knows the service's weights by."""
+    return f"weights-{releases.label(service)}"
+
+
+def copy_of(service: Service, weights: str, catalog: Catalog) -> Manifest | None:
+    return next((one for one in catalog.good if (one.run, one.name) == (run_name(service), weights)), None)
+
+
+def publish(
+    service: Service,
+    source: Path,
+    *,
+    without: str | None = None,
+    allow_nan: tuple[str, ...] = (),
+    dry_run: bool = False,
+    on_progress: OnProgress | None = None,
+) -> Published:
+    """Nothing is released until every store, but that of the site named in `without`, has a verified copy."""
+    files = _files(source)
+    holdings = _holdings(service, without, create=not dry_run)
+    verdict = check_copy(source.resolve(), allow_nan=allow_nan)
+    if verdict.status is not Status.GOOD:
+        raise DamagedError(f"these weights are {verdict.status}: {verdict.reason}", path=source)
+    draft = _draft(service, source, files)
+    copied = []
+    for holding in holdings:
+        store = open_store(holding.site.store)
+        options = Options(on_progress=on_progress and partial(on_progress, store.address, draft.name))
+        if not _sound_copy(service, draft.name, store, options):
+            copied.append(holding.site.name)
+            if not dry_run:
+                own = _with_id(draft, store)
+                transfer.upload_files({own.plain_key(f): files[f.path] for f in own.files}, store, options)
+                writing.commit(store, own)
+    return _release(service, holdings, draft, copied, without, dry_run)
+
+
+def roll_back(
+    service: Service,
+    *,
+    to: str | None = None,
+    without: str | None = None,
+    dry_run: bool = False,
+    on_progress: OnProgress | None = None,
+) -> Published:
+    """Release a stored version again: by default the one before."""
+    holdings = _holdings(service, without, create=False)
+    last = releases.newest(holding.release for holding in holdings)
+    weights = to or (last.previous if last else None)
+    if weights is None:
+        raise NothingToRestoreError(f"{quoted(service.name)} has no earlier version")
+    stores = [open_store(holding.site.store) for holding in holdings]
+    twins = [
+        _sound_copy(
+            service,
+            weights,
+            it,
+            Options(on_progress=on_progress and partial(on_progress, it.address, weights)),
+        )
+        for it in stores
+    ]
+    donor = next(((twin, store) for twin, store in zip(twins, stores, strict=True) if twin), None)
+    if donor is None:
+        catalogs = (CatalogReader(store).read() for store in stores)
+        known = {one.name for it in catalogs for one in it.good if one.run == run_name(service)} - {weights}
+        hint = suggest(weights, sorted(known)) if known else "Publish it again from its folder."
+        raise InputError(f"no store has a sound copy of {quoted(weights)}", hint=hint)
+    copied = []
+    for holding, store, twin in zip(holdings, stores, twins, strict=True):
+        if twin is None:
+            copied.append(holding.site.name)
+            if not dry_run:
+                forward(*donor, store)
+    return _release(service, holdings, donor[0], copied, without, dry_run)
+
+
+def forward(twin: Manifest, source: Store, store: Store) -> None:
+    """Give a store the copy that another has."""
+    writing.commit(store, writing.forward(_with_id(twin, store), twin, source, store, Options()))
+
+
+def _release(
+    service: Service,
+    holdings: Sequence[Holding],
+    copy: Manifest,
+    copied: Sequence[str],
+    without: str | None,
+    dry_run: bool,
+) -> Published:
+    # Copying may have taken an hour, in which a rollout ended or someone else published.
+    holdings = holdings if dry_run else _holdings(service, without, create=False)
+    last = releases.newest(holding.release for holding in holdings)
+    same = last if last and last.weights == copy.name else None
+    release: Release = same or releases.next_release(copy.name, last, datetime.now(UTC))
+    for holding in () if dry_run else holdings:
+        releases.write_release(service, holding.store, release)
+    return Published(
+        service.name, copy.name, release.previous, not same, copy.size, tuple(copied), without, dry_run
+    )
+
+
+def _holdings(service: Service, without: str | None, *, create: bool) -> list[Holding]:
+    left_out = service.site(without) if without is not None else None
+    holdings = [one for one in releases.read_holdings(service, create=create) if one.site != left_out]
+    for holding in holdings:
+        if isinstance(holding.error, UnreachableError) and without is None:
+            holding.error.add_note(
+                f"Nothing was released. If that site is lost, add --without {holding.site.name}"
+            )
+        if holding.error:
+            raise holding.error
+    return holdings
+
+
+def _sound_copy(service: Service, weights: str, store: Store, options: Options) -> Manifest | None:
+    """A copy that was made earlier is read again, since servers are about to depend on it."""
+    for copy in CatalogReader(store).read().good:
+        if (copy.run, copy.name) == (run_name(service), weights) and not transfer.check_files(
+            [copy.stored(file) for file in copy.files], store, options
+        ):
+            return copy
+    return None
+
+
+def _with_id(draft: Manifest, store: Store) -> Manifest:
+    """The same on each try from this host, so that a copy resumes, but never that of a committed copy."""
+    agent = digest([socket.gethostname()])[:12]
+    copy_id = layout.copy_id(draft.name, agent, draft.content)
+    if store.stat(layout.record_key(layout.MANIFESTS, copy_id)):
+        copy_id = layout.copy_id(draft.name, agent, secrets.token_hex(8))
+    return replace(draft, id=copy_id)
+
+
+def _files(source: Path) -> dict[str, LocalFile]:
+    """Hidden files are left out: `.git` and `.cache` differ between two downloads of the same weights."""
+    if source.is_file():
+        found = source.stat()
+        return {source.name: LocalFile(source.resolve(), found.st_size, found.st_mtime_ns)}
+    if not source.is_dir():
+        raise InputError("there is no such folder or file", path=source, hint="Check the path.")
+    files = {}
+    for prefix, folder in Folder(source.resolve()).walk():
+        if any(part.startswith(".") for part in prefix.split("/")):
+            continue
+        if folder.error:
+            raise UnreachableError(f"cannot be read: {folder.error}", path=folder.path)
+        if links := [name for name in folder.links if not name.startswith(".")]:
+            hint = "Publish plain files, as `cp -rL` or `hf download --local-dir` makes them."
+            raise InputError("this is a link or a special file", path=folder.path / links[0], hint=hint)
+        for name, identity in folder.files.items():
+            if not name.startswith("."):
+                files[prefix + name] = LocalFile(folder.path / name, identity.size, identity.mtime_ns)
+    if not files:
+        raise InputError("this folder holds no weights", path=source, hint="Check the path.")
+    return files
+
+
+def _draft(service: Service, source: Path, files: dict[str, LocalFile]) -> Manifest:
+    hashes = dict(zip(files, transfer.hash_files(list(files.values())), strict=True))
+    now = datetime.now(UTC)
+    draft = Manifest(
+        id="",
+        name=f"w-{manifests.content_of('', '', hashes)[:16]}",
+        step=None,
+        layout="weights",
+        single_file=False,
+        run=run_name(service),
+        origin=digest(["run", run_name(service)])[:16],
+        line=1,
+        epoch=0,
+        order=int(now.timestamp() * 1e6),
+        saved_at=now,
+        copied_at=now,
+        interval_ms=None,
+        source=Source(socket.gethostname(), str(source.absolute()), 0),
+        files=tuple(
+            ManifestFile(path, it.size or 0, hashes[path], it.size or 0) for path, it in files.items()
+        ),
+    )
+    manifests.check_paths(draft)
+    return draft

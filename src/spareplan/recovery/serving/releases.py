@@ -1,0 +1,171 @@
+"""A release says which version of the weights is wanted. Every store gets it, and the newest anywhere counts.
+
+Records are written once and never changed, so any process may pass one on to a store that lacks it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from spareplan.checkpoints.catalog import records
+from spareplan.checkpoints.catalog.manifests import digest
+from spareplan.checkpoints.catalog.records import Fields
+from spareplan.checkpoints.stores import DamagedError, Patience, Store, open_store
+from spareplan.checkpoints.stores.patience import in_background
+from spareplan.fleet.errors import SpareplanError
+from spareplan.spec.serving import Service, ServingSite
+
+VERSION_NAME = re.compile(r"w-[0-9a-f]{16}")
+_RECORD = re.compile(r"\d{8}T\d{12}-w-[0-9a-f]{16}\.(rolling|settled)\.json")
+_LARGEST_BYTES = 1 << 16
+# A lost site's store must not hold up a pass for long.
+_BRIEF = Patience(timeout_s=3.0, retries=0)
+
+
+@dataclass(frozen=True)
+class Release:
+    weights: str
+    """The version, which is a hash of the files' names and contents."""
+    at: datetime
+    previous: str | None = None
+    """What a rollback returns to."""
+    outgoing: tuple[str, ...] = ()
+    """Versions that may still serve. Empty once the rollout is over."""
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return self.weights, *self.outgoing
+
+    @property
+    def id(self) -> str:
+        return f"{self.at:%Y%m%dT%H%M%S%f}-{self.weights}"
+
+    @property
+    def file_name(self) -> str:
+        """Greater is newer."""
+        return f"{self.id}.{'rolling' if self.outgoing else 'settled'}.json"
+
+    def settled(self) -> Release:
+        return replace(self, outgoing=())
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What one site's store says. With an `error`, nothing is known of it."""
+
+    site: ServingSite
+    store: Store
+    release: Release | None = None
+    error: SpareplanError | None = None
+
+
+def next_release(weights: str, last: Release | None, now: datetime) -> Release:
+    """It outranks the last, even if this machine's clock is behind."""
+    if last is None:
+        return Release(weights, now)
+    return Release(
+        weights,
+        max(now, last.at + timedelta(milliseconds=1)).astimezone(UTC),
+        last.previous if weights == last.weights else last.weights,
+        tuple(version for version in last.accepted if version != weights),
+    )
+
+
+def newest(releases: Iterable[Release | None]) -> Release | None:
+    return max(filter(None, releases), key=lambda release: release.file_name, default=None)
+
+
+def label(service: Service) -> str:
+    """The service's name in keys, file names and HAProxy. Different names stay different."""
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", service.name):
+        return service.name
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', service.name)[:30]}.{digest([service.name])[:8]}"
+
+
+def from_fields(fields: Fields) -> Release:
+    release = Release(
+        fields.get("weights", str),
+        fields.time("at"),
+        fields.optional("previous", str),
+        fields.texts("outgoing"),
+    )
+    # A version becomes a folder's name, a command's argument and a line for HAProxy.
+    if not all(map(VERSION_NAME.fullmatch, (*release.accepted, release.previous or release.weights))):
+        raise DamagedError("it names something that is no version")
+    return release
+
+
+def read_holdings(service: Service, *, create: bool = False) -> list[Holding]:
+    """Both stores are asked at once."""
+    stores = [open_store(site.store, create=create, patience=_BRIEF) for site in service.sites]
+    asked = [
+        in_background(partial(_holding, service, *pair)) for pair in zip(service.sites, stores, strict=True)
+    ]
+    return [answer.result() for answer in asked]
+
+
+def write_release(service: Service, store: Store, release: Release) -> None:
+    store.write(f"{_releases(service)}/{release.file_name}", records.encode(vars(release)))
+
+
+def pass_on(service: Service, holdings: Sequence[Holding], release: Release) -> None:
+    """To the stores that are behind. One that fails gets it on a later pass."""
+    behind = [one for one in holdings if newest([one.release, release]) != one.release]
+    _in_each(behind, lambda store: write_release(service, store, release))
+
+
+def mark_ready(service: Service, holdings: Sequence[Holding], release: Release, server: str) -> None:
+    """Tell the gate that the server has the files, and someone to reload it."""
+    key = f"{_ready(service, release)}/{server}.json"
+    _in_each(holdings, lambda store: store.stat(key) or store.write(key, records.encode({"server": server})))
+
+
+def unmark_ready(service: Service, holdings: Sequence[Holding], release: Release, server: str) -> None:
+    _in_each(holdings, lambda store: store.delete([f"{_ready(service, release)}/{server}.json"]))
+
+
+def ready_servers(service: Service, holdings: Sequence[Holding], release: Release) -> frozenset[str]:
+    keys: list[str] = []
+    _in_each(holdings, lambda store: keys.extend(it.key for it in store.entries(_ready(service, release))))
+    return frozenset(key.rpartition("/")[2].removesuffix(".json") for key in keys)
+
+
+def _in_each(holdings: Sequence[Holding], work: Callable[[Store], object]) -> None:
+    for holding in holdings:
+        if not holding.error:
+            with suppress(SpareplanError):
+                work(holding.store)
+
+
+def _holding(service: Service, site: ServingSite, store: Store) -> Holding:
+    try:
+        store.check()
+        keys = (entry.key for entry in store.entries(_releases(service)))
+        key = max((key for key in keys if _RECORD.fullmatch(key.rpartition("/")[2])), default=None)
+        return Holding(site, store, _read(store, key) if key else None)
+    except SpareplanError as error:
+        return Holding(site, store, error=error.at(store.address))
+
+
+def _read(store: Store, key: str) -> Release:
+    try:
+        release = from_fields(records.decode(store.read(key, _LARGEST_BYTES)))
+        if not key.endswith(f"/{release.file_name}"):
+            raise DamagedError("it describes another release")
+    except DamagedError as error:
+        hint = "Delete it, and the other store's record takes its place."
+        raise DamagedError(f"{key} is damaged: {error.problem}", hint=hint) from None
+    return release
+
+
+def _releases(service: Service) -> str:
+    return f"serving/{label(service)}/releases"
+
+
+def _ready(service: Service, release: Release) -> str:
+    return f"serving/{label(service)}/ready/{release.id}"

@@ -1,0 +1,75 @@
+"""Whose turn it is to reload, and when the old version stops being accepted. No I/O happens here.
+
+The invariant: a rollout never takes out the last server that is in traffic. So
+- servers go one at a time, in a fixed order, and only while another is up;
+- a server that does not come back keeps its turn, which halts the rollout, since the weights may be at fault;
+- the old version is refused only once the new one is being served.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from spareplan.fleet import words
+from spareplan.recovery.serving.releases import Release
+from spareplan.spec.serving import Server, Service
+
+
+@dataclass(frozen=True)
+class Turn:
+    server: str
+    since: datetime
+    drained: bool = False
+    """Its requests have ended, so it may reload."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    server: Server
+    up: bool
+    """It passes HAProxy's checks."""
+    loaded: str | None
+    """None unless it is healthy just now, which HAProxy learns a moment later."""
+    requests: int = 0
+    ready: bool = False
+    """Its follower has fetched the version."""
+
+
+@dataclass(frozen=True)
+class Move:
+    reason: str
+    turn: Turn | None = None
+    settle: bool = False
+
+
+def next_move(
+    service: Service, release: Release, turn: Turn | None, seen: Sequence[Sighting], now: datetime
+) -> Move:
+    """`seen` is in the order of the rollout."""
+    moved = [one for one in seen if one.up and one.loaded == release.weights]
+    behind = [one for one in seen if one.up and one not in moved]
+    names = {one.server.name for one in moved}
+    whole_site = any(names.issuperset(server.name for server in site.servers) for site in service.sites)
+    if whole_site and (now - release.at).total_seconds() > service.rollout_within_s:
+        return Move(f"only {release.weights} is accepted, since the rollout's time is up", settle=True)
+    if moved and not behind:
+        return Move(f"every server in traffic has {release.weights}, and no other is accepted", settle=True)
+    holder = next((one for one in seen if turn and one.server.name == turn.server), None)
+    if holder and holder in moved:
+        return Move(f"{holder.server.name} is back with {release.weights}")
+    if holder and not holder.up:
+        return Move(f"waiting for {holder.server.name} to come back", turn)
+    if not behind:
+        return Move("no server is in traffic")
+    first = holder or behind[0]
+    if not any(one.loaded in release.accepted for one in moved + behind if one is not first):
+        return Move(f"{first.server.name} is the only server in traffic, so it keeps its version")
+    if not first.ready:
+        return Move(f"waiting for the follower of {first.server.name}")
+    if turn is None or holder is None:
+        return Move(f"draining {first.server.name}", Turn(first.server.name, now))
+    if turn.drained or not holder.requests or (now - turn.since).total_seconds() > service.drain_for_s:
+        return Move(f"{turn.server} may reload", replace(turn, drained=True))
+    return Move(f"{turn.server} still has {words.count(holder.requests, 'request')}", turn)

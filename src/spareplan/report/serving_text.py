@@ -1,0 +1,61 @@
+"""Weights, gates and traffic, for a person."""
+
+from __future__ import annotations
+
+from spareplan.fleet import words
+from spareplan.recovery.serving.following import Followed
+from spareplan.recovery.serving.gate import Gated
+from spareplan.recovery.serving.publishing import Published
+from spareplan.recovery.serving.status import WeightsStatus
+from spareplan.report import terminal
+
+
+def print_published(done: Published) -> None:
+    copied, released = ("Would copy", "Would release") if done.dry_run else ("Copied", "Released")
+    if done.copied_to:
+        terminal.say(f"{copied} {words.size(done.size_bytes)} to {' and '.join(done.copied_to)}.")
+    if done.released:
+        replaces = f", in place of {done.replaces}" if done.replaces else ""
+        terminal.say(f"{released} {done.weights} for {done.service}{replaces}.")
+    else:
+        terminal.say(f"{done.weights} is the released version of {done.service} already.")
+    if done.left_out:
+        terminal.say(f"{done.left_out} is left out. Its follower catches up when it returns.")
+
+
+def followed_lines(state: Followed) -> list[str]:
+    place = f"{state.service} at {state.site}"
+    lines = [f"{place}: {line}" for line in (*state.waiting, *state.failures)]
+    return (lines or [f"{place} serves {state.weights}."]) + _warnings(state.problems)
+
+
+def gated_lines(state: Gated) -> list[str]:
+    accepted = " and ".join(state.accepted) or "no version"
+    return [f"{state.service} accepts {accepted}: {state.doing}.", *_warnings(state.problems)]
+
+
+def print_status(status: WeightsStatus) -> None:
+    for service in status.services:
+        since = f", released {service.released_at:%Y-%m-%d %H:%M} UTC" if service.released_at else ""
+        verdict = {"in-step": "in step", "differs": "NOT in step", "unknown": "not known to be in step"}
+        terminal.heading(
+            f"{service.service}: {verdict[service.state]} ({service.weights or 'no release'}{since})"
+        )
+        rows = [
+            (
+                one.site or "",
+                one.name,
+                one.weights or "",
+                {True: "pass", False: "FAIL", None: ""}[one.passes_checks],
+                one.state.replace("-", " "),
+                one.reason,
+            )
+            for one in service.holders
+        ]
+        terminal.table(("Site", "What", "Version", "HAProxy's checks", "State", ""), rows, left=range(6))
+        if service.traffic_moved_to:
+            terminal.say(f"Traffic is moved to {service.traffic_moved_to}.")
+
+
+def _warnings(problems: tuple[str, ...]) -> list[str]:
+    return [f"warning: {problem}" for problem in problems]
