@@ -44,8 +44,15 @@ groups:
         annotations:
           summary: "{{ $labels.store }} is full. Its older copies stay, and no new one is made."
 
+      - alert: CheckpointAgentFenced
+        expr: spareplan_checkpoint_fenced == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent for {{ $labels.folder }} is fenced, and copies nothing. See its log."
+
       - alert: CheckpointCopyFailing
-        expr: spareplan_checkpoint_store_failing{cause!~"full|unreachable"} == 1
+        expr: spareplan_checkpoint_store_failing{cause!~"fenced|full|unreachable"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

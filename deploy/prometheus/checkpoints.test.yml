@@ -195,3 +195,20 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "A checkpoint agent gives no metrics, so the state of its copies is unknown."
+
+  - name: a fenced agent raises one alert, at once
+    interval: 1m
+    input_series:
+      - series: 'spareplan_checkpoint_fenced{folder="/run"}'
+        values: '0x4 1x30'
+      - series: 'spareplan_checkpoint_store_failing{store="/far", folder="/run", cause="fenced"}'
+        values: '0x4 1x30'
+    alert_rule_test:
+      - {eval_time: 4m, alertname: CheckpointAgentFenced, exp_alerts: []}
+      - {eval_time: 30m, alertname: CheckpointCopyFailing, exp_alerts: []}
+      - eval_time: 7m
+        alertname: CheckpointAgentFenced
+        exp_alerts:
+          - exp_labels: {severity: critical, folder: /run}
+            exp_annotations:
+              summary: "The agent for /run is fenced, and copies nothing. See its log."

@@ -3,6 +3,8 @@
 #
 #   sbatch --nodes 16 checkpoints.sbatch RUN /nvme/RUN s3://standby/RUN COMMAND...
 #
+# With a standby site, export SPAREPLAN_SITE: the job then stops at once if the other site has taken over.
+#
 #SBATCH --ntasks-per-node=1
 #SBATCH --requeue
 set -euo pipefail
@@ -14,6 +16,7 @@ agent=(spareplan ckpt sync "$folder" "$store" --run "$run" --nodes "$SLURM_JOB_N
 # Only status 4, an empty store, means a fresh start. srun would hide a node's 1 or 3 behind another's 4.
 # shellcheck disable=SC2016
 "${on_each_node[@]}" bash -c '
+    [ -z "${SPAREPLAN_SITE:-}" ] || spareplan ckpt set-aside "$1" "$2" || exit
     mkdir -p "$1" && spareplan ckpt restore "$2" --run "$3" --to "$1" --node-rank "$SLURM_NODEID" || [ $? = 4 ]
 ' restore "$folder" "$store" "$run"
 

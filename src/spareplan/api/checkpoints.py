@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from spareplan.checkpoints.catalog.epochs import site_or_default
 from spareplan.checkpoints.catalog.listing import Listing, list_copies
 from spareplan.checkpoints.restoring.choice import Wanted
 from spareplan.checkpoints.restoring.restore import Restored, restore
@@ -39,10 +40,15 @@ def sync_checkpoints(
     marker: str | None = None,
     compress: bool = False,
     dry_run: bool = False,
+    site: str | None = None,
 ) -> Synced:
-    """Copy the good checkpoints to every store. What failed is in the result, and is not raised."""
+    """Copy the good checkpoints to every store. What failed is in the result, and is not raised.
+
+    `site` is the one that this runs at, and defaults to `$SPAREPLAN_SITE`.
+    """
     tiers = [Tier(address, keep, compress=compress) for address in _addresses(stores)]
-    return sync(Path(folder), tiers, SyncOptions(run, completion=Completion(marker), dry_run=dry_run))
+    options = SyncOptions(run, completion=Completion(marker), dry_run=dry_run, site=site_or_default(site))
+    return sync(Path(folder), tiers, options)
 
 
 def list_checkpoints(stores: Stores, *, run: str | None = None) -> Listing:
@@ -71,13 +77,17 @@ def restore_checkpoint(
     before: int | datetime | None = None,
     run: str | None = None,
     replace: bool = False,
+    site: str | None = None,
 ) -> Restored:
-    """Restore the newest good checkpoint, from `before` a step or a time if one is given."""
+    """Restore the newest good checkpoint, from `before` a step or a time if one is given.
+
+    It refuses if `site`, which defaults to `$SPAREPLAN_SITE`, is named and another holds the stores.
+    """
     if isinstance(before, datetime):
         wanted = Wanted(run, before_time=before.astimezone())
     else:
         wanted = Wanted(run, before_step=before)
-    return restore(_addresses(stores), Path(to), wanted, replace=replace)
+    return restore(_addresses(stores), Path(to), wanted, replace=replace, site=site_or_default(site))
 
 
 def _addresses(stores: Stores) -> list[str]:

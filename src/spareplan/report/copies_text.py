@@ -24,6 +24,9 @@ def render_listing(listing: Listing) -> None:
             terminal.say(f"{copy.id}: {copy.reason}.")
         for sentence in _state(store, empty=not copies):
             terminal.say(sentence)
+    if sentences := list(_fence(listing)):
+        terminal.say()
+        terminal.say(" ".join(sentences))
 
 
 def render_verified(result: Verified) -> None:
@@ -60,11 +63,13 @@ def render_abilities(abilities: Abilities) -> None:
 
 
 def _table(copies: Sequence[ListedCopy]) -> None:
+    in_epochs = any(copy.epoch or copy.status is CopyStatus.SUPERSEDED for copy in copies)
     columns = {
         "Checkpoint": [copy.name or copy.id for copy in copies],
         "Status": [copy.status.value for copy in copies],
         "Run": [copy.run or "" for copy in copies],
         "Step": ["" if copy.step is None else f"{copy.step:,}" for copy in copies],
+        "Epoch": [str(copy.epoch) if in_epochs and copy.epoch is not None else "" for copy in copies],
         "Line": [str(copy.line or "") for copy in copies],
         "Saved (UTC)": [f"{copy.saved_at:%Y-%m-%d %H:%M:%S}" if copy.saved_at else "" for copy in copies],
         "Stored": ["" if copy.stored_bytes is None else words.size(copy.stored_bytes) for copy in copies],
@@ -72,6 +77,17 @@ def _table(copies: Sequence[ListedCopy]) -> None:
     shown = {header: cells for header, cells in columns.items() if any(cells)}
     left = [index for index, header in enumerate(shown) if header in ("Checkpoint", "Status", "Run")]
     terminal.table(list(shown), zip(*shown.values(), strict=True), left=left)
+
+
+def _fence(listing: Listing) -> Iterator[str]:
+    if listing.doubt:
+        yield f"NO SITE MAY WRITE: {listing.doubt}."
+    if epoch := listing.holder:
+        reason = f" ({epoch.reason})" if epoch.reason else ""
+        yield f"Site {epoch.site} has held epoch {epoch.number} since {epoch.at:%Y-%m-%d %H:%M} UTC{reason}."
+    if any(copy.status is CopyStatus.SUPERSEDED for copy in listing.copies):
+        yield "A superseded copy was left behind by a take-over."
+        yield "It is never pruned, and is restored only with --epoch."
 
 
 def _state(store: ListedStore, *, empty: bool) -> Iterator[str]:

@@ -11,7 +11,10 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from spareplan.checkpoints.catalog.epochs import site_or_default
 from spareplan.checkpoints.catalog.manifests import Manifest
+from spareplan.checkpoints.catalog.survey import survey
+from spareplan.checkpoints.fencing.folders import admit
 from spareplan.checkpoints.restoring.choice import NothingToRestoreError, Wanted
 from spareplan.checkpoints.restoring.restore import newest, restore
 from spareplan.checkpoints.scanning.memory import Memory
@@ -61,6 +64,8 @@ def _path(sources: Sources, choice: _Choice) -> Path:
 def _choose(sources: Sources) -> _Choice | None:
     local = _local(sources.folder, Completion(allow_nan=sources.allow_nan))
     good = [checkpoint for checkpoint in local if checkpoint.status is Status.GOOD]
+    if sources.stores and (site := site_or_default(None)):
+        admit(sources.folder.resolve(), good, [one.catalog for one in survey(sources.stores)], site)
     try:
         name = _fetch_if_newer(sources, good)
     except (UnreachableError, DamagedError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from spareplan.checkpoints.catalog.epochs import Epoch
 from spareplan.checkpoints.catalog.lag import Lag, lag
 from spareplan.checkpoints.catalog.lines import lines_of_descent, newest_first
 from spareplan.checkpoints.catalog.reading import Copy, CopyStatus
@@ -34,6 +35,7 @@ class ListedCopy:
     compressed: bool | None = None
     location: str | None = None
     """What to give the framework, to load the copy where it lies."""
+    epoch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,17 @@ class Listing:
     copies: tuple[ListedCopy, ...]
     """Store by store, newest first."""
     stores: tuple[ListedStore, ...]
+    holder: Epoch | None = None
+    """The epoch of the site that may write. None if no site has taken over, or if there is doubt."""
+    doubt: str | None = None
+    """Why no site may write."""
 
     @property
     def exit_status(self) -> int:
         if any(store.error for store in self.stores):
             return 3
+        if self.doubt:
+            return 1
         if not self.copies:
             return 4
         return int(self.latest_good is None or any(store.too_old for store in self.stores))
@@ -77,20 +85,22 @@ def list_copies(
     good = newest_first(one for store in surveyed for one in store.catalog.good if run in (None, one.run))
     return Listing(
         latest_good=good[0].name if good else None,
-        copies=tuple(_listed(one.store.address, copy, lines.get(copy.id)) for one, copy in held),
+        copies=tuple(_listed(one, copy, lines.get(copy.id)) for one, copy in held),
         stores=tuple(_summed_up(one, run, interval_s, max_age_s) for one in surveyed),
+        holder=surveyed[0].catalog.epochs.current,
+        doubt=surveyed[0].catalog.epochs.doubt,
     )
 
 
-def _listed(store: str, copy: Copy, line: int | None) -> ListedCopy:
-    manifest = copy.manifest
+def _listed(one: Surveyed, copy: Copy, line: int | None) -> ListedCopy:
+    store, manifest = one.store.address, copy.manifest
     if manifest is None:
         return ListedCopy(store, copy.id, copy.status, copy.reason)
     root = store.partition("?")[0] if store.startswith("s3://") else store
     return ListedCopy(
         store,
         copy.id,
-        copy.status,
+        one.catalog.status_of(copy),
         copy.reason,
         name=manifest.name,
         step=manifest.step,
@@ -102,6 +112,7 @@ def _listed(store: str, copy: Copy, line: int | None) -> ListedCopy:
         stored_bytes=manifest.stored_size,
         compressed=any(file.compressed for file in manifest.files),
         location=f"{root.rstrip('/')}/{manifest.prefix}",
+        epoch=manifest.epoch,
     )
 
 

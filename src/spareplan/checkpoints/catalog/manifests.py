@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 
 from blake3 import blake3
 
@@ -53,6 +54,7 @@ class Sighting:
     content: str
     line: int
     order: int
+    epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,16 @@ class Manifest:
             share.name,
         ) and share.hashes.items() <= self.hashes.items()
 
+    def comes_from(self, folder: Path, host: str) -> bool:
+        """By the same path, and the same host or else the very same files, as on a shared file system."""
+        if self.source.folder != str(folder):
+            return False
+        try:
+            times = ((folder / self.relative(file)).lstat().st_mtime_ns for file in self.files)
+            return self.source.host == host or max(times) == self.source.mtime_ns
+        except OSError:
+            return False
+
     def relative(self, file: ManifestFile) -> str:
         """The file's path under the trainer's folder, and under the copy's."""
         return self.name if self.single_file else f"{self.name}/{file.path}"
@@ -162,12 +174,7 @@ def from_fields(fields: Fields, copy: str) -> Manifest:
         interval_ms=fields.optional("interval_ms", int),
         source=Source(source.get("host", str), source.get("folder", str), source.get("mtime_ns", int)),
         files=tuple(_file(file) for file in fields.objects("files")),
-        earlier=tuple(
-            Sighting(
-                one.get("name", str), one.get("content", str), one.get("line", int), one.get("order", int)
-            )
-            for one in fields.objects("earlier")
-        ),
+        earlier=tuple(_sighting(one) for one in fields.objects("earlier")),
     )
     if manifest.id != copy:
         raise DamagedError(f"it describes another copy, {quoted(manifest.id, 80)}")
@@ -202,6 +209,16 @@ def _file(fields: Fields) -> ManifestFile:
     if not all(_DIGEST.fullmatch(digest) for digest in (file.blake3, file.sha256) if digest is not None):
         raise DamagedError(f"the hash of {quoted(file.path)} is no hash")
     return file
+
+
+def _sighting(fields: Fields) -> Sighting:
+    return Sighting(
+        name=fields.get("name", str),
+        content=fields.get("content", str),
+        line=fields.get("line", int),
+        order=fields.get("order", int),
+        epoch=fields.optional("epoch", int) or 0,
+    )
 
 
 def _seal(manifest: Manifest) -> str:

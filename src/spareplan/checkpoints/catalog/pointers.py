@@ -8,6 +8,10 @@ from dataclasses import dataclass
 
 from spareplan.checkpoints.catalog.manifests import Manifest
 
+_MEGATRON = "latest_checkpointed_iteration.txt"
+_DEEPSPEED = "latest"
+POINTER_FILES = (_MEGATRON, _DEEPSPEED)
+
 
 @dataclass(frozen=True)
 class Pointer:
@@ -21,7 +25,7 @@ def pointer_to(manifest: Manifest) -> Pointer | None:
     if manifest.single_file:
         return None
     if iteration := re.fullmatch(r"iter_(\d{7,18})", base):
-        return Pointer(posixpath.join(folder, "latest_checkpointed_iteration.txt"), str(int(iteration[1])))
-    if manifest.layout == "deepspeed" and base != "latest":
-        return Pointer(posixpath.join(folder, "latest"), base)
+        return Pointer(posixpath.join(folder, _MEGATRON), str(int(iteration[1])))
+    if manifest.layout == "deepspeed" and base != _DEEPSPEED:
+        return Pointer(posixpath.join(folder, _DEEPSPEED), base)
     return None

@@ -7,9 +7,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
 from spareplan.checkpoints.catalog import layout, manifests, records
 from spareplan.checkpoints.catalog.damage import Mark, read_mark
+from spareplan.checkpoints.catalog.epoch_records import EpochReader
+from spareplan.checkpoints.catalog.epochs import Epochs
 from spareplan.checkpoints.catalog.manifests import Manifest, ManifestFile
 from spareplan.checkpoints.stores.errors import DamagedError, MissingKeyError
 from spareplan.checkpoints.stores.protocol import Entry, Space, Store
@@ -19,6 +22,8 @@ class CopyStatus(StrEnum):
     GOOD = "good"
     DAMAGED = "damaged"
     NEWER_FORMAT = "newer-format"
+    SUPERSEDED = "superseded"
+    """Left behind by a take-over, whatever the state of its files. Only `Catalog.status_of` gives it."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +49,32 @@ class Catalog:
     data: Mapping[str, tuple[Entry, ...]] = field(default_factory=dict)
     """The objects under each id, committed or not."""
     space: Space | None = None
+    epochs: Epochs = field(default_factory=Epochs)
+
+    @cached_property
+    def standing(self) -> tuple[Copy, ...]:
+        """All but the superseded copies, which are never restored, counted, forwarded or deleted."""
+        return tuple(copy for copy in self.copies if self.status_of(copy) is not CopyStatus.SUPERSEDED)
 
     @property
     def manifests(self) -> list[Manifest]:
-        return [copy.manifest for copy in self.copies if copy.manifest]
+        return [copy.manifest for copy in self.standing if copy.manifest]
 
     @property
     def good(self) -> list[Manifest]:
-        return [copy.manifest for copy in self.copies if copy.manifest and copy.status is CopyStatus.GOOD]
+        return [copy.manifest for copy in self.standing if copy.manifest and copy.status is CopyStatus.GOOD]
 
     @property
     def damaged(self) -> list[Manifest]:
-        return [copy.manifest for copy in self.copies if copy.manifest and copy.status is CopyStatus.DAMAGED]
+        return [one.manifest for one in self.standing if one.manifest and one.status is CopyStatus.DAMAGED]
+
+    def status_of(self, copy: Copy) -> CopyStatus:
+        superseded = copy.manifest and self.epochs.superseding(copy.manifest)
+        return CopyStatus.SUPERSEDED if superseded else copy.status
+
+    def under(self, epochs: Epochs) -> Catalog:
+        """A fence in one store counts in all that are used with it."""
+        return self if epochs == self.epochs else replace(self, epochs=epochs)
 
     def adding(self, manifest: Manifest) -> Catalog:
         return replace(
@@ -64,7 +83,7 @@ class Catalog:
 
     def without(self, copy_id: str) -> Catalog:
         data = {other: entries for other, entries in self.data.items() if other != copy_id}
-        return Catalog(tuple(copy for copy in self.copies if copy.id != copy_id), data, self.space)
+        return replace(self, copies=tuple(copy for copy in self.copies if copy.id != copy_id), data=data)
 
 
 class CatalogReader:
@@ -72,10 +91,12 @@ class CatalogReader:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.epochs = EpochReader(store)
         self._read: dict[Entry, Copy] = {}
 
     def read(self, *, look_at_files: bool = True) -> Catalog:
         """Manifests are listed before data, the reverse of how they are written, so none is seen early.
+        Epochs come last: if there is no new one, all that was listed is from before any take-over.
 
         Without `look_at_files` a missing file goes unnoticed, so nothing may be deleted on that evidence.
         """
@@ -90,7 +111,10 @@ class CatalogReader:
             copies = [_with_files(copy, data.get(copy.id, ())) for copy in copies]
             # Files also go missing when another agent prunes the copy, which is no damage.
             copies = [copy for copy in copies if not copy.missing or is_committed(self.store, copy.id)]
-        return Catalog(_in_order(copies), data, self.store.space())
+        recorded = self.epochs.read()
+        told_of = {(copy.manifest.epoch, "") for copy in copies if copy.manifest and copy.manifest.epoch}
+        epochs = Epochs.of(recorded.known, recorded.unknown | told_of)
+        return Catalog(_in_order(copies), data, self.store.space(), epochs)
 
     def _committed(self) -> list[Copy]:
         read: dict[Entry, Copy] = {}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from spareplan.checkpoints.catalog.epochs import Epochs
 from spareplan.checkpoints.catalog.reading import Catalog, CatalogReader
 from spareplan.checkpoints.stores import DamagedError, NoAnswerError, Store, open_store
 from spareplan.checkpoints.stores.patience import in_background
@@ -29,7 +30,10 @@ class Surveyed:
 
 
 def survey(addresses: Sequence[str]) -> list[Surveyed]:
-    """In the order given. A store that has answered at all gets the time that its listing needs."""
+    """In the order given, each under the epochs of all.
+
+    A store that has answered at all gets the time that its listing needs.
+    """
     if not addresses:
         raise InputError("no store is given", hint="Give a folder or an s3:// URL.")
     stores = list({store.address: store for store in map(open_store, addresses)}.values())
@@ -41,10 +45,12 @@ def survey(addresses: Sequence[str]) -> list[Surveyed]:
             deadline = time.monotonic() + STRAGGLER_S
         if deadline is not None and time.monotonic() > deadline:
             break
-    return [
+    found = [
         reading.result() if check.done() else Surveyed(store, Catalog(), _silent(store))
         for store, check, reading in zip(stores, checks, readings, strict=True)
     ]
+    epochs = Epochs.joined(one.catalog.epochs for one in found)
+    return [replace(one, catalog=one.catalog.under(epochs)) for one in found]
 
 
 def still_answers(store: Store) -> bool:

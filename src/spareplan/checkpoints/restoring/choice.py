@@ -9,9 +9,10 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from spareplan.checkpoints.catalog.companions import saved_together
+from spareplan.checkpoints.catalog.epochs import FencedError
 from spareplan.checkpoints.catalog.lines import lines_of_descent, newest_first
 from spareplan.checkpoints.catalog.manifests import Manifest
-from spareplan.checkpoints.catalog.reading import Copy, CopyStatus
+from spareplan.checkpoints.catalog.reading import Catalog, Copy, CopyStatus
 from spareplan.checkpoints.catalog.survey import Surveyed
 from spareplan.checkpoints.scanning.names import series
 from spareplan.checkpoints.stores import Store
@@ -31,6 +32,8 @@ class Wanted:
     """A checkpoint's name, or a pattern such as `run-a/*`."""
     before_step: int | None = None
     before_time: datetime | None = None
+    epoch: int | None = None
+    """Choose as if no later epoch had begun, which reaches the superseded copies."""
 
     def admits(self, manifest: Manifest) -> bool:
         """A checkpoint with no step cannot be shown to come before one."""
@@ -62,7 +65,7 @@ def choices(surveyed: Sequence[Surveyed], wanted: Wanted) -> list[list[Option]]:
     """
     twins: defaultdict[str, list[Option]] = defaultdict(list)
     for one in surveyed:
-        for copy in one.catalog.copies:
+        for copy in _in_reach(one.catalog, wanted.epoch):
             if copy.manifest and wanted.run in (None, copy.manifest.run):
                 twins[copy.manifest.content].append(Option(one.store, copy, copy.manifest))
     checkpoints = [newest_first(option.manifest for option in options)[0] for options in twins.values()]
@@ -107,9 +110,16 @@ def rivals(chosen: Manifest, tried: Sequence[Sequence[Option]]) -> list[str]:
     ]
 
 
-def why_nothing(surveyed: Sequence[Surveyed], wanted: Wanted) -> NothingToRestoreError:
-    manifests = [manifest for one in surveyed for manifest in one.catalog.manifests]
+def why_nothing(surveyed: Sequence[Surveyed], wanted: Wanted) -> SpareplanError:
+    """Superseded work is still work, so only a person may decide to start afresh beside it."""
+    manifests = [copy.manifest for one in surveyed for copy in one.catalog.copies if copy.manifest]
     place = ", ".join(one.store.address for one in surveyed)
+    if wanted.epoch is None and (left := newest_first(filter(wanted.admits, manifests))):
+        return FencedError(
+            f"there are only superseded copies, the newest of which is {left[0].name}",
+            path=place,
+            hint=f"To restore it all the same, add --epoch {left[0].epoch}.",
+        )
     if not manifests:
         return NothingToRestoreError("there is no checkpoint to restore", path=place)
     runs = {manifest.run for manifest in manifests}
@@ -121,3 +131,10 @@ def why_nothing(surveyed: Sequence[Surveyed], wanted: Wanted) -> NothingToRestor
     return NothingToRestoreError(
         "no checkpoint meets the conditions", path=place, hint="See what there is with `spareplan ckpt list`."
     )
+
+
+def _in_reach(catalog: Catalog, epoch: int | None) -> Sequence[Copy]:
+    if epoch is None:
+        return catalog.standing
+    standing = catalog.under(catalog.epochs.until(epoch)).standing
+    return [copy for copy in standing if copy.manifest and copy.manifest.epoch <= epoch]

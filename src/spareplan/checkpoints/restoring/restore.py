@@ -61,23 +61,26 @@ def restore(
     *,
     replace: bool = False,
     node_rank: int | None = None,
+    site: str = "",
     on_progress: Callable[[str, str, Progress], None] | None = None,
 ) -> Restored:
     """The checkpoint lands at `to / name`. With `node_rank`, only that node's files and the shared ones.
 
     Raises `NothingToRestoreError`, `UnreachableError`, or `DamagedError` if no copy that there is restores.
+    With a `site`, raises `FencedError` if another holds the stores.
     """
+    attempt = partial(_Attempt, stores, wanted, site, node_rank, on_progress)
     for _ in range(_MOST_LOOKS - 1):
         try:
-            return _Attempt(stores, wanted, node_rank, on_progress).restore(to, replace, look_again=True)
+            return attempt().restore(to, replace, look_again=True)
         except _PrunedError:
             continue
-    return _Attempt(stores, wanted, node_rank, on_progress).restore(to, replace, look_again=False)
+    return attempt().restore(to, replace, look_again=False)
 
 
 def newest(stores: Sequence[str], wanted: Wanted = _ANY) -> Manifest:
     """What `restore` would try first. Nothing is downloaded."""
-    attempt = _Attempt(stores, wanted, None, None)
+    attempt = _Attempt(stores, wanted, "", None, None)
     for option in (option for options in attempt.choices for option in options if option.is_good):
         return option.manifest
     raise attempt.failure()
@@ -92,12 +95,15 @@ class _Attempt:
         self,
         stores: Sequence[str],
         wanted: Wanted,
+        site: str,
         node_rank: int | None,
         on_progress: Callable[[str, str, Progress], None] | None,
     ) -> None:
         self._began = time.monotonic()
         self._wanted, self._node_rank, self._on_progress = wanted, node_rank, on_progress
         self._surveyed = survey(stores)
+        if site:
+            self._surveyed[0].catalog.epochs.require(site)
         self._outages = {one.store.address: one.error for one in self._surveyed if one.error}
         self._unreadable = [
             (one.store.address, copy)
@@ -112,6 +118,8 @@ class _Attempt:
         if self.choices:
             for error in self._outages.values():
                 self._warn(f"UNREACHABLE, and it may hold a newer checkpoint: {error}")
+        if doubt := self._surveyed[0].catalog.epochs.doubt:
+            self._warn(f"no site may write to these stores: {doubt}")
         for address, copy in self._unreadable:
             self._warn(f"{address}: {copy.id} is passed over, and may be newer: {copy.reason}")
 

@@ -60,6 +60,15 @@ def scan(
     )
 
 
+def names_in(folder: Path, completion: Completion) -> list[str]:
+    """Of all the checkpoints, good or not. No file is read."""
+    search = Search(completion)
+    search.look_in(_root(folder))
+    if search.unreadable:
+        raise UnreachableError(f"{search.unreadable[0]} cannot be read", path=folder)
+    return sorted((candidate.name for candidate in search.candidates), key=names.natural)
+
+
 def check_copy(path: Path, *, allow_nan: tuple[str, ...] = ()) -> Verdict:
     """Judge one checkpoint, a folder or a single file, whose save is known to have ended."""
     if path.is_file() and not path.is_symlink():

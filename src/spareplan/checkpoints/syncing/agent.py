@@ -12,8 +12,11 @@ from functools import partial
 from pathlib import Path
 
 from spareplan.checkpoints.catalog import layout
+from spareplan.checkpoints.catalog.epoch_records import carry
+from spareplan.checkpoints.catalog.epochs import Epochs, FencedError
 from spareplan.checkpoints.catalog.manifests import Manifest
-from spareplan.checkpoints.catalog.reading import Catalog, CopyStatus
+from spareplan.checkpoints.catalog.reading import Catalog
+from spareplan.checkpoints.fencing.folders import admit
 from spareplan.checkpoints.scanning.memory import Memory
 from spareplan.checkpoints.scanning.results import Scan, Status
 from spareplan.checkpoints.scanning.scan import scan
@@ -51,7 +54,9 @@ class Agent:
         self._completion = replace(options.completion, node_share=options.node is not None)
         rank = str(options.node.rank) if options.node else ""
         self._identity = AgentIdentity(state_folder(options.state_dir), str(self.folder), options.run, rank)
-        self._errand = Errand(options, self._identity.tag, self.stop, self.findings, self._suspect_rot)
+        self._errand = Errand(
+            options, self._identity.tag, self.stop, self.findings, self._suspect_rot, self.epochs
+        )
 
     def greet(self) -> list[Future[None]]:
         """Begin to read every store."""
@@ -79,7 +84,13 @@ class Agent:
     def findings(self, earlier: Findings | None = None) -> Findings:
         if earlier is not None and earlier.scan is self.scan:
             return earlier
-        return find(self.folder, self.options.run, self.scan, self._stored())
+        found, catalogs = self.scan, self._catalogs()
+        admit(self.folder, found.good, catalogs, self.options.site)
+        return find(self.folder, self.options.run, found, self._stored(), catalogs[0].epochs)
+
+    def epochs(self) -> Epochs:
+        """A fence in one store counts in all of them."""
+        return Epochs.joined(post.epochs for post in self.posts)
 
     def visit(self, post: Post, greeting: Future[None] | None = None) -> StoreSync:
         """One pass over one store. Its faults are in the result."""
@@ -92,24 +103,30 @@ class Agent:
             with self._identity.alone_at(post.store.address, self.stop):
                 self._read(post)
                 visit = Visit(post, self._errand)
+                if not self.options.dry_run:
+                    carry(visit.epochs, post.store, post.epochs)
                 self._fill(visit)
         except StoppedError:
             raise
         except SpareplanError as error:
             result = visit.result if visit else StoreSync(post.store.address)
             return replace(result, failures=(*result.failures, Failure.of(None, error)))
-        good = (copy.manifest for copy in visit.findings.own(visit.catalog) if copy.status is CopyStatus.GOOD)
-        return replace(visit.result, latest_good=next((one.name for one in good if one), None))
+        good = visit.findings.own(visit.catalog).good
+        return replace(visit.result, latest_good=good[0].name if good else None)
 
     def prune_source(self) -> tuple[str, ...]:
         """Call only when every store has just been seen."""
         if self.options.prune_source is None:
             return ()
+        try:
+            candidates = self.findings().candidates
+        except FencedError:
+            return ()
         holdings = [
-            source_pruning.Holding(post.catalog.good if post.catalog else [], post.tier.keep)
-            for post in self.posts
+            source_pruning.Holding(catalog.good, post.tier.keep)
+            for post, catalog in zip(self.posts, self._catalogs(), strict=True)
         ]
-        spare = source_pruning.spare(self.findings().candidates, holdings, self.options.prune_source)
+        spare = source_pruning.spare(candidates, holdings, self.options.prune_source)
         gone = [
             one.checkpoint.name for one in spare if source_pruning.delete(one, dry_run=self.options.dry_run)
         ]
@@ -119,13 +136,14 @@ class Agent:
 
     def _reorder(self, found: Scan) -> bool:
         """A scan that had lost its memory went by step alone. Where the stores know better, it learns."""
-        candidates = find(self.folder, self.options.run, found, self._stored()).candidates
+        candidates = find(self.folder, self.options.run, found, self._stored(), self.epochs()).candidates
         drafts = {candidate.checkpoint.name: candidate.draft for candidate in candidates}
-        orders = [drafts[checkpoint.name].order for checkpoint in found.good]
+        placed = [checkpoint for checkpoint in found.good if checkpoint.name in drafts]
+        orders = [drafts[checkpoint.name].order for checkpoint in placed]
         if orders == sorted(orders):
             return False
         with self._memory.changing() as descent:
-            for checkpoint in found.good:
+            for checkpoint in placed:
                 descent.move(checkpoint, drafts[checkpoint.name].line, drafts[checkpoint.name].order)
         return True
 
@@ -147,15 +165,21 @@ class Agent:
         try:
             # Thousands of nodes must not each list every file of every copy.
             look_at_files = self._leads() or self.options.prune_source is not None
-            post.catalog = post.reader.read(look_at_files=look_at_files)
+            catalog = post.reader.read(look_at_files=look_at_files)
+            # The epochs come first, so that no other thread sees these copies without their fence.
+            post.epochs, post.catalog = catalog.epochs, catalog
         except MissingStoreError:
             path = Path(post.store.address)
             if not (self.options.dry_run and path.is_absolute() and not path.exists() and may_be_made(path)):
                 raise
             post.catalog = Catalog()
 
+    def _catalogs(self) -> list[Catalog]:
+        catalogs, epochs = [post.catalog or Catalog() for post in self.posts], self.epochs()
+        return [catalog.under(epochs) for catalog in catalogs]
+
     def _stored(self) -> list[Manifest]:
-        return [manifest for post in self.posts if post.catalog for manifest in post.catalog.manifests]
+        return [manifest for catalog in self._catalogs() for manifest in catalog.manifests]
 
     def _suspect_rot(self) -> None:
         self.suspects_rot = True

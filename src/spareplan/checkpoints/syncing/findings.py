@@ -6,13 +6,14 @@ import os
 import socket
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from spareplan.checkpoints.catalog.epochs import Epochs
 from spareplan.checkpoints.catalog.lines import newest_first
 from spareplan.checkpoints.catalog.manifests import Manifest, ManifestFile, Source, content_of, digest
-from spareplan.checkpoints.catalog.reading import Catalog, Copy
+from spareplan.checkpoints.catalog.reading import Catalog
 from spareplan.checkpoints.scanning.results import Checkpoint, Identity, Known, Scan
 from spareplan.checkpoints.stores.keys import is_safe
 from spareplan.checkpoints.syncing.ordering import place
@@ -43,25 +44,26 @@ class Findings:
     stored: tuple[Manifest, ...]
     """The run's copies in all the stores that have answered."""
 
-    def own(self, catalog: Catalog) -> list[Copy]:
-        """The copies that are of this folder's checkpoints, or may be. Newest first."""
+    def own(self, catalog: Catalog) -> Catalog:
+        """The copies that are of this folder's checkpoints, or may be."""
         here = {candidate.draft.content for candidate in self.candidates}
-        return [
+        copies = [
             copy
             for copy in catalog.copies
             if not copy.manifest or copy.manifest.origin == self.origin or copy.manifest.content in here
         ]
+        return replace(catalog, copies=tuple(copies))
 
 
-def find(folder: Path, run: str, scan: Scan, manifests: Sequence[Manifest]) -> Findings:
+def find(folder: Path, run: str, scan: Scan, manifests: Sequence[Manifest], epochs: Epochs) -> Findings:
+    """A checkpoint that a store has recorded stays in its epoch, and any other joins the newest."""
     stored = [manifest for manifest in manifests if manifest.run == run]
-    origin, epoch = origin_of(folder, run, stored), _epoch(folder, stored)
-    drafts = [_draft(folder, run, origin, epoch, checkpoint) for checkpoint in scan.good]
+    origin = origin_of(folder, run, stored)
+    drafts = [_draft(folder, run, origin, epochs.number, checkpoint) for checkpoint in scan.good]
     checkpoints = {draft.name: checkpoint for draft, checkpoint in zip(drafts, scan.good, strict=True)}
     placed = place(drafts, stored, time.time_ns() // 1000)
-    return Findings(
-        scan, origin, tuple(Candidate(one, checkpoints[one.name]) for one in placed), tuple(stored)
-    )
+    candidates = tuple(Candidate(one, checkpoints[one.name]) for one in placed if not epochs.superseding(one))
+    return Findings(scan, origin, candidates, tuple(stored))
 
 
 def origin_of(folder: Path, run: str, manifests: Sequence[Manifest]) -> str:
@@ -71,8 +73,7 @@ def origin_of(folder: Path, run: str, manifests: Sequence[Manifest]) -> str:
         return digest(["run", run])[:16]
     host = socket.gethostname()
     for manifest in newest_first(manifests):
-        same_path = not manifest.run and manifest.source.folder == str(folder)
-        if same_path and (manifest.source.host == host or _lies_in(folder, manifest)):
+        if not manifest.run and manifest.comes_from(folder, host):
             return manifest.origin
     return digest(["folder", host, str(folder)])[:16]
 
@@ -111,21 +112,6 @@ def _known(manifest: Manifest, may_be_here: bool) -> Known:
     save and no damage, so that copy only shows how far its line had got, and matches no file."""
     hashes = manifest.hashes if may_be_here else {"": manifest.content}
     return Known(manifest.name, manifest.step, manifest.line, manifest.order, hashes)
-
-
-def _lies_in(folder: Path, manifest: Manifest) -> bool:
-    try:
-        times = [(folder / manifest.relative(file)).lstat().st_mtime_ns for file in manifest.files]
-    except OSError:
-        return False
-    return max(times) == manifest.source.mtime_ns
-
-
-def _epoch(folder: Path, stored: Sequence[Manifest]) -> int:
-    """A folder stays in the epoch in which it last wrote, so that it cannot catch up by returning."""
-    here = socket.gethostname(), str(folder)
-    own = [manifest for manifest in stored if (manifest.source.host, manifest.source.folder) == here]
-    return max((manifest.epoch for manifest in own or stored), default=0)
 
 
 def _draft(folder: Path, run: str, origin: str, epoch: int, checkpoint: Checkpoint) -> Manifest:

@@ -29,6 +29,8 @@ _HELP = {
     "found": "Checkpoints in the trainer's folder, by status.",
     "unreadable": "Checkpoints and folders in the trainer's folder that could not be read.",
     "bad_since_good": "Corrupt or suspect checkpoints that are newer than the folder's newest good one.",
+    "fenced": "1 if the agent may not write, since another site holds the stores or its folder is stale.",
+    "epoch": "The newest epoch seen in any store.",
     "store_up": "1 if the last pass reached the store, and 0 if it did not or none has yet.",
     "store_failing": "1 if the last pass over the store failed for this cause.",
     "copies": "This folder's copies in the store, by status.",
@@ -74,6 +76,11 @@ class WatchCollector(Collector):
             yield from (("found", {"status": status.value}, statuses.count(status)) for status in Status)
             yield "unreadable", {}, len(scan.unreadable)
             yield "bad_since_good", {}, sum(status is not Status.INCOMPLETE for status in since_good)
+        passes = [tally.last for tally in self._watch.tallies.values() if tally.last]
+        if passes:
+            yield "fenced", {}, any(one.cause is Cause.FENCED for last in passes for one in last.failures)
+        if any(post.catalog for post in self._watch.agent.posts):
+            yield "epoch", {}, self._watch.agent.epochs().number
         for tier, post in enumerate(self._watch.agent.posts, 1):
             for name, labels, value in self._of_store(post):
                 yield name, {"store": post.store.address, "tier": str(tier), **labels}, value
@@ -89,10 +96,10 @@ class WatchCollector(Collector):
             yield "failures_total", {"cause": cause.value}, tally.failures[cause]
         if catalog is None or post.findings is None:
             return
-        own = post.findings.own(catalog)
-        counts = Counter(copy.status for copy in own)
+        own = post.findings.own(catalog.under(self._watch.agent.epochs()))
+        counts = Counter(map(own.status_of, own.copies))
         yield from (("copies", {"status": status.value}, counts[status]) for status in CopyStatus)
-        good = [copy.manifest for copy in own if copy.manifest and copy.status is CopyStatus.GOOD]
+        good = own.good
         behind = lag(good, catalog.space, datetime.now(UTC), self._interval_s)
         yield "age_seconds", {}, behind.age_s
         yield "step", {}, good[0].step if good else None

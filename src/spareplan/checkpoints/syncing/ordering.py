@@ -57,11 +57,13 @@ def _recorded(found: Sequence[Manifest], stored: Sequence[Manifest]) -> dict[str
         for seen in other.earlier:
             one = by_name.get(seen.name)
             if one and (one.origin, one.content) == (other.origin, seen.content):
-                recorded[one.name] = replace(one, line=seen.line, order=seen.order)
+                recorded[one.name] = replace(
+                    one, line=seen.line, epoch=min(seen.epoch, other.epoch), order=seen.order
+                )
     for other in oldest_first:
         if (one := by_name.get(other.name)) and other.holds(one):
             line = other.line if other.origin == one.origin else one.line
-            recorded[one.name] = replace(one, line=line, order=other.order)
+            recorded[one.name] = replace(one, line=line, epoch=other.epoch, order=other.order)
     return recorded
 
 
@@ -81,6 +83,7 @@ def _unless_overtaken(manifest: Manifest, order: int, stored: Sequence[Manifest]
         other.order - 1
         for other in stored
         if (other.source.host, other.source.folder) != (manifest.source.host, manifest.source.folder)
+        and other.epoch >= manifest.epoch
         and other.saved_at > manifest.saved_at
         and _is_before(manifest, other)
     ]
@@ -98,6 +101,7 @@ def _in_descent(
     for index in reversed(movable):
         if index + 1 < len(line):
             orders[index] = min(orders[index], orders[index + 1] - 1)
+            placed[index] = replace(placed[index], epoch=placed[index + 1].epoch)
     relatives = [other for other in stored if _same_line(other, latest)]
     for index in movable:
         earlier = [other.order for other in relatives if _is_before(other, line[index])]

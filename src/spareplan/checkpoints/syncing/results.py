@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from spareplan.checkpoints.catalog.epochs import FencedError
 from spareplan.checkpoints.scanning.results import Status
 from spareplan.checkpoints.stores.errors import StoreFullError
 from spareplan.checkpoints.transfer.records import SourceChangedError
@@ -15,6 +16,7 @@ class Cause(StrEnum):
     UNREACHABLE = "unreachable"
     FULL = "full"
     SOURCE_CHANGED = "source-changed"
+    FENCED = "fenced"
     OTHER = "other"
 
 
@@ -34,6 +36,7 @@ class Failure:
             UnreachableError: Cause.UNREACHABLE,
             StoreFullError: Cause.FULL,
             SourceChangedError: Cause.SOURCE_CHANGED,
+            FencedError: Cause.FENCED,
         }
         return cls(
             name, next((causes[kind] for kind in causes if isinstance(error, kind)), Cause.OTHER), str(error)
@@ -91,4 +94,6 @@ class Synced:
     @property
     def exit_status(self) -> int:
         causes = {failure.cause for store in self.stores for failure in store.failures}
+        if Cause.FENCED in causes:  # Unlike an outage, it is known, and no retry helps.
+            return 1
         return 3 if Cause.UNREACHABLE in causes or self.unreadable else int(bool(causes))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from spareplan.checkpoints.catalog.epochs import check_site
 from spareplan.checkpoints.scanning.results import Completion
 from spareplan.checkpoints.transfer.records import Algorithm, Progress
 from spareplan.fleet.errors import InputError
@@ -56,10 +57,13 @@ class SyncOptions:
     node: Node | None = None
     on_progress: Callable[[str, str, Progress], None] | None = None
     """Called with the store and the checkpoint's name, from that store's thread."""
+    site: str = ""
+    """Once a site has taken a store over, only agents that bear its name may write."""
 
     def __post_init__(self) -> None:
         _refuse_none("--keep-lines", self.keep_lines)
         _refuse_none("--prune-source", self.prune_source)
+        check_site(self.site)
         if not self.run.isprintable() or len(self.run) > 200:
             raise InputError("a run's name is at most 200 printable characters", path="--run")
         if self.node and not self.run:

@@ -35,6 +35,7 @@ class Turn:
         self._candidates = {candidate.draft.name: candidate for candidate in visit.findings.candidates}
         unmade = visit.options.dry_run and visit.catalog == Catalog()
         self._claims = [] if unmade else claims.read_claims(self._store, visit.options.run)
+        visit.check_fence()
 
     def take(self) -> list[str]:
         """Returns the ids of the copies that are still under way."""
@@ -43,10 +44,10 @@ class Turn:
             return [claim.id for claim in self._claims]
         self._withdraw_stale()
         self._claim()
-        for claim in self._claims:
+        for claim in self._standing():
             self._offer(claim)
         self._assign_next()
-        for claim in [claim for claim in self._claims if claim.senders]:
+        for claim in [claim for claim in self._standing() if claim.senders]:
             self._send(claim)
             if self._is_mine(claim):
                 self._commit(claim)
@@ -63,6 +64,11 @@ class Turn:
             share = replace(draft, id=layout.copy_id(draft.name, visit.errand.tag, draft.content))
             visit.copy(share, partial(replace, share))
 
+    def _standing(self) -> list[Claim]:
+        """A deposed site's claims will never be honoured, so none is answered or yielded to."""
+        epochs = self._visit.errand.epochs()
+        return [claim for claim in self._claims if not epochs.superseding(claim.manifest)]
+
     def _withdraw_stale(self) -> None:
         for claim in self._claims:
             if self._is_stale(claim) if self._is_mine(claim) else self._is_abandoned(claim):
@@ -70,6 +76,8 @@ class Turn:
 
     def _is_stale(self, claim: Claim) -> bool:
         if any(manifest.holds(claim.manifest) for manifest in self._visit.catalog.good):
+            return True
+        if self._visit.errand.epochs().superseding(claim.manifest):
             return True
         if claim.nodes != self._node.count or not self._would_be_kept(claim):
             return True
@@ -85,7 +93,7 @@ class Turn:
         """Where several nodes write the marker, the first of them claims."""
         return any(
             claim.node_rank < self._node.rank and self._is_same_save(claim, candidate)
-            for claim in self._claims
+            for claim in self._standing()
         )
 
     def _claim(self) -> None:
@@ -151,7 +159,7 @@ class Turn:
 
     def _waiting(self) -> tuple[str, ...]:
         """This node's newest share if no copy holds it yet, and older ones that are being gathered."""
-        claimed = {claim.manifest.name for claim in self._claims}
+        claimed = {claim.manifest.name for claim in self._standing()}
         return tuple(
             name
             for index, (name, candidate) in enumerate(self._candidates.items())

@@ -13,6 +13,7 @@ from functools import partial
 
 from spareplan.checkpoints.catalog import layout, writing
 from spareplan.checkpoints.catalog.damage import find_damage, write_mark
+from spareplan.checkpoints.catalog.epochs import Epochs, FencedError
 from spareplan.checkpoints.catalog.manifests import Manifest, Sighting
 from spareplan.checkpoints.catalog.reading import Catalog, CatalogReader, is_committed
 from spareplan.checkpoints.stores import DamagedError, Store, StoreFullError, clean_up
@@ -38,6 +39,8 @@ class Post:
         self.limit = BandwidthLimit(tier.bytes_per_s) if tier.bytes_per_s is not None else None
         self.catalog: Catalog | None = None
         """As last seen. It stays through an outage, so that the newest copy goes on ageing."""
+        self.epochs = Epochs()
+        """As last seen in this store alone."""
         self.findings: Findings | None = None
 
 
@@ -51,6 +54,8 @@ class Errand:
     findings: Callable[[Findings | None], Findings]
     """The newest findings, or the given ones if no scan has changed them."""
     on_rot: Callable[[], None]
+    epochs: Callable[[], Epochs]
+    """As last seen in all the stores."""
 
 
 class Visit:
@@ -60,17 +65,31 @@ class Visit:
         self.post, self.errand, self.store = post, errand, post.store
         self.options = errand.options
         self.retention = Retention(post.tier.keep, errand.options.keep_lines)
+        self.epochs = errand.epochs()
+        self.epochs.require(self.options.site, self.store.address)
         self.findings = post.findings = errand.findings(None)
         self.result = StoreSync(post.store.address)
         self._read_back: set[str] = set()
 
     @property
     def catalog(self) -> Catalog:
-        return self.post.catalog or Catalog()
+        catalog = self.post.catalog or Catalog()
+        return catalog.under(self.errand.epochs())
 
     @property
     def is_full(self) -> bool:
         return any(failure.cause is Cause.FULL for failure in self.result.failures)
+
+    def check_fence(self) -> None:
+        """Call it between reading what a step rests on and taking the step."""
+        if not self.options.dry_run:
+            self.post.epochs = Epochs.joined([self.post.epochs, self.post.reader.epochs.read()])
+        epochs = self.errand.epochs()
+        epochs.require(self.options.site, self.store.address)
+        if epochs.number != self.epochs.number:
+            raise FencedError(
+                f"epoch {epochs.number} began during this pass", path=self.store.address, hint="Sync again."
+            )
 
     def transfer_options(self, name: str) -> Options:
         report = self.options.on_progress
@@ -89,9 +108,11 @@ class Visit:
         if not self.options.dry_run:
             relatives = [*self.findings.stored, *(one.draft for one in self.findings.candidates)]
             interval_ms = draft.interval_ms or usual_interval_ms(draft, relatives)
-            manifest = writing.commit(
-                self.store, replace(send(), interval_ms=interval_ms, earlier=self._earlier(draft))
-            )
+            self.check_fence()
+            sent = replace(send(), interval_ms=interval_ms, earlier=self._earlier(draft))
+            self.check_fence()
+            manifest = writing.commit(self.store, sent)
+            self.check_fence()
         self.post.catalog = self.catalog.adding(manifest)
         self._read_back.add(manifest.id)
         took_s = time.monotonic() - began
@@ -107,6 +128,9 @@ class Visit:
         try:
             yield
         except StoppedError:
+            raise
+        except FencedError:
+            undo()
             raise
         except SpareplanError as error:
             if isinstance(error, UnreachableError) and error.path == self.store.address:
@@ -142,11 +166,13 @@ class Visit:
         """Decided on a fresh look at the store, so that what is kept is known to be there."""
         if self._surplus() and not self.options.dry_run:
             self.post.catalog = self.post.reader.read()
+            self.check_fence()
             if not self._successors_are_sound():
                 self.post.catalog = self.post.reader.read()
                 return
         for manifest in self._surplus():
             if not self.options.dry_run:
+                self.check_fence()
                 writing.remove(self.store, manifest.id)
             self.post.catalog = self.catalog.without(manifest.id)
             pruned = Pruned(manifest.name, manifest.step, manifest.id)
@@ -162,7 +188,9 @@ class Visit:
             idle_s[copy_id] += [time.time() - entry.modified for entry in entries]
         committed = {copy.id for copy in self.catalog.copies}
         readable = {manifest.id for manifest in self.catalog.manifests}
-        for leftover in self.store.leftovers(layout.COPIES):
+        leftovers = self.store.leftovers(layout.COPIES)
+        self.check_fence()
+        for leftover in leftovers:
             copy_id = leftover.key.split("/")[1]
             idle_s[copy_id].append(leftover.idle_s)
             if (
@@ -185,7 +213,7 @@ class Visit:
         lasting = {one.content for one in self.catalog.good} if self.retention == Retention() else set()
         older = (one.draft for one in self.findings.candidates if one.draft.rank < draft.rank)
         return tuple(
-            Sighting(one.name, one.content, one.line, one.order)
+            Sighting(one.name, one.content, one.line, one.order, one.epoch)
             for one in older
             if one.content not in lasting
         )
@@ -206,6 +234,7 @@ class Visit:
             if self._read_back.isdisjoint(manifest.id for manifest in staying):
                 newest = staying[0]
                 if mark := find_damage(self.store, newest, newest.files, self.transfer_options(newest.name)):
+                    self.check_fence()
                     if is_committed(self.store, newest.id):
                         write_mark(self.store, newest.id, mark)
                         _log.warning("%s: %s is damaged: %s", self.store.address, newest.name, mark.problem)

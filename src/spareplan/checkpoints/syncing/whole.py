@@ -60,7 +60,7 @@ def _supplies(visit: Visit, nearer: Sequence[Post]) -> Iterator[_Supply]:
     if not visit.options.node:
         yield from (_Supply(candidate.draft, candidate.checkpoint) for candidate in candidates)
     for post in nearer:
-        for manifest in post.catalog.good if post.catalog else ():
+        for manifest in post.catalog.under(visit.errand.epochs()).good if post.catalog else ():
             if manifest.origin == visit.findings.origin and not any(map(manifest.holds, shares)):
                 yield _Supply(manifest, post.store)
 
@@ -84,5 +84,6 @@ def _send(visit: Visit, draft: Manifest, supply: _Supply) -> Manifest:
         return writing.forward(draft, supply.manifest, supply.source, visit.store, options)
     except DamagedError as error:
         if error.path == supply.source.address and is_committed(supply.source, supply.manifest.id):
+            visit.check_fence()
             write_mark(supply.source, supply.manifest.id, Mark(error.problem))
         raise

@@ -33,6 +33,15 @@ Before = Annotated[
         help="Only checkpoints before this step or time, such as 41000, 2026-03-01T14:00Z or '6h ago'.",
     ),
 ]
+Site = Annotated[
+    str,
+    typer.Option(
+        "--site",
+        metavar="NAME",
+        envvar="SPAREPLAN_SITE",
+        help="The site that this runs at. Exit 1 if another has taken the stores over.",
+    ),
+]
 Interval = Annotated[
     float | None,
     quantity(

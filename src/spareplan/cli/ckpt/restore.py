@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spareplan.cli.ckpt.options import Before, Name, Run, Store, Stores, wanted
+from spareplan.cli.ckpt.options import Before, Name, Run, Site, Store, Stores, wanted
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import show
 
@@ -31,6 +32,11 @@ def restore(
         int | None,
         typer.Option("--node-rank", min=0, metavar="N", help="Only this node's shards, and the metadata."),
     ] = None,
+    site: Site = "",
+    epoch: Annotated[
+        int | None,
+        typer.Option("--epoch", min=0, metavar="N", help="Choose as if no later take-over had happened."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Restore the newest good checkpoint from the nearest store that has it.
@@ -45,9 +51,10 @@ def restore(
         result = restoring.restore(
             stores,
             to,
-            wanted(run, name, before),
+            dataclasses.replace(wanted(run, name, before), epoch=epoch),
             replace=replace,
             node_rank=node_rank,
+            site=site,
             on_progress=narrator.progress,
         )
     show(result, restore_text.render_restored, as_json=as_json)

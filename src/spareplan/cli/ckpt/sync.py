@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from spareplan.cli.ckpt.options import Interval, Stores
+from spareplan.cli.ckpt.options import Interval, Site, Stores
 from spareplan.cli.ckpt.scan import AllowNan, Marker, QuietPeriod, StateDir
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
@@ -61,6 +61,7 @@ def sync(
         str,
         typer.Option("--run", metavar="NAME", help="Name the run, to follow it to any machine or folder."),
     ] = "",
+    site: Site = "",
     bandwidth: Annotated[
         list[str] | None,
         typer.Option("--bandwidth", metavar="RATE", help="Such as 50MB/s, or 'none'. Once, or once a store."),
@@ -124,6 +125,7 @@ def sync(
     with narrating() as narrator:
         options = SyncOptions(
             run=run,
+            site=site,
             keep_lines=keep_lines,
             prune_source=prune_source,
             algorithm="sha256" if algorithm is Hash.SHA256 else "blake3",

@@ -1,0 +1,1 @@
+"""Handing the stores from one site to another."""

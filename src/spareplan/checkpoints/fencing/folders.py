@@ -1,0 +1,138 @@
+"""A trainer's folder when its site gets the stores back.
+
+What lies there was saved before, or while, another site trained. A trainer would resume from it, and then
+its new saves are no better. So the folder is cleared as a whole, or refused as a whole.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import socket
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from spareplan.checkpoints.catalog import records
+from spareplan.checkpoints.catalog.epochs import Epoch, FencedError, check_site
+from spareplan.checkpoints.catalog.manifests import Manifest
+from spareplan.checkpoints.catalog.pointers import POINTER_FILES
+from spareplan.checkpoints.catalog.reading import Catalog
+from spareplan.checkpoints.catalog.survey import survey
+from spareplan.checkpoints.scanning.results import Checkpoint, Completion
+from spareplan.checkpoints.scanning.scan import names_in
+from spareplan.checkpoints.stores import DamagedError
+from spareplan.fleet.errors import InputError, UnreachableError
+from spareplan.formats.files import sync_folder, write_atomically
+
+_CLEARED = ".spareplan-epoch"
+_ASIDE = ".spareplan-set-aside"
+_BY_LAYOUT = Completion()
+
+
+@dataclass(frozen=True)
+class SetAside:
+    epoch: int
+    names: tuple[str, ...]
+    to: Path | None
+    """None if nothing was moved."""
+    dry_run: bool
+
+
+def set_aside(
+    folder: Path,
+    stores: Sequence[str],
+    site: str,
+    *,
+    completion: Completion = _BY_LAYOUT,
+    dry_run: bool = False,
+) -> SetAside:
+    """Move every checkpoint into a hidden folder within `folder`, which is made if it is absent.
+
+    It acts once in each epoch and never in epoch 0, so it is safe at every start of a job. Raises
+    `FencedError` unless the site holds the stores.
+    """
+    check_site(site)
+    folder = Path(os.path.realpath(folder))
+    surveyed = survey(stores)
+    if all(one.error for one in surveyed):
+        raise next(one.error for one in surveyed if one.error)
+    catalogs = [one.catalog for one in surveyed]
+    epochs = catalogs[0].epochs
+    epochs.require(site)
+    epoch = epochs.current
+    if epoch is None or _has_entered(folder, epoch, _recorded(catalogs)):
+        return SetAside(epochs.number, (), None, dry_run)
+    names = _to_move(folder, completion) if folder.exists() else []
+    aside = folder / _ASIDE / f"before-epoch-{epoch.number}"
+    if not dry_run:
+        _clear(folder, names, aside, epoch)
+    return SetAside(epoch.number, tuple(names), aside if names else None, dry_run)
+
+
+def admit(folder: Path, checkpoints: Sequence[Checkpoint], catalogs: Sequence[Catalog], site: str) -> None:
+    """Raise `FencedError` unless the site holds the stores, and the folder was cleared or shows no sign of
+    use before this epoch. Where no other site has ever taken over, any folder just carries on."""
+    epochs, stored = catalogs[0].epochs, _recorded(catalogs)
+    epochs.require(site)
+    epoch = epochs.current
+    if epoch is None or not checkpoints or all(one.site == epoch.site for one in epochs.known):
+        return
+    if _has_entered(folder, epoch, stored):
+        return
+    restorable = {manifest.name for manifest in stored if not epochs.superseding(manifest)}
+    saved_before = any(
+        one.name not in restorable and _saved_ns(one) < epoch.at.timestamp() * 1e9 for one in checkpoints
+    )
+    if saved_before or any(manifest.comes_from(folder, socket.gethostname()) for manifest in stored):
+        raise FencedError(
+            f"FENCED: this folder was in use before epoch {epoch.number}, so its checkpoints may be stale",
+            path=folder,
+            hint="Stop the job, run `spareplan ckpt set-aside`, restore, and start the job again.",
+        )
+
+
+def _recorded(catalogs: Iterable[Catalog]) -> list[Manifest]:
+    """With the superseded copies, which also show where a folder has been."""
+    return [copy.manifest for catalog in catalogs for copy in catalog.copies if copy.manifest]
+
+
+def _saved_ns(checkpoint: Checkpoint) -> int:
+    return max(file.identity.mtime_ns for file in checkpoint.files)
+
+
+def _has_entered(folder: Path, epoch: Epoch, stored: Iterable[Manifest]) -> bool:
+    try:
+        with (folder / _CLEARED).open("rb") as file:
+            fields = records.decode(file.read(4096))
+        if (fields.get("epoch", int), fields.time("at")) == (epoch.number, epoch.at):
+            return True
+    except (OSError, DamagedError):
+        pass
+    host = socket.gethostname()
+    return any(one.epoch == epoch.number and one.comes_from(folder, host) for one in stored)
+
+
+def _to_move(folder: Path, completion: Completion) -> list[str]:
+    """Trackers go first: once the checkpoints beside one have gone, a repeat would not find it."""
+    names = names_in(folder, completion)
+    if "." in names:
+        raise InputError(
+            "this is one checkpoint", path=folder, hint="Give the folder that the trainer saves into."
+        )
+    beside = {(Path(name).parent / pointer).as_posix() for name in names for pointer in POINTER_FILES}
+    return [*sorted(path for path in beside if (folder / path).is_file()), *names]
+
+
+def _clear(folder: Path, names: Sequence[str], aside: Path, epoch: Epoch) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            places = (aside / (f"{name}.{number}" if number else name) for number in itertools.count())
+            (folder / name).rename(next(place for place in places if not os.path.lexists(place)))
+        for parent in {(folder / name).parent for name in names}:
+            sync_folder(parent)
+    except OSError as error:
+        raise UnreachableError(f"cannot be cleared: {error.strerror}", path=folder) from error
+    write_atomically(folder / _CLEARED, records.encode({"epoch": epoch.number, "at": epoch.at}).decode())

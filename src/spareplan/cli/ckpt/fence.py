@@ -1,0 +1,52 @@
+"""`ckpt take-over` and `set-aside`: the steps of a failover that concern checkpoints."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spareplan.cli.ckpt.options import Site, Stores
+from spareplan.cli.ckpt.scan import Marker, QuietPeriod
+from spareplan.cli.options import Json
+from spareplan.cli.output import show
+
+app = typer.Typer()
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen.")]
+
+
+@app.command("take-over")
+def take_over(
+    stores: Stores,
+    site: Annotated[str, typer.Option("--site", metavar="NAME", help="The site that is to train.")],
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Kept with the record.")] = "",
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Give the stores to one site, and fence every other. Safe to repeat."""
+    from spareplan.checkpoints.fencing import takeover
+    from spareplan.report import fence_text
+
+    result = takeover.take_over(stores, site, reason=reason, dry_run=dry_run)
+    show(result, fence_text.render_taken_over, as_json=as_json)
+
+
+@app.command("set-aside")
+def set_aside(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the trainer saves into.")],
+    stores: Stores,
+    site: Site = "",
+    marker: Marker = None,
+    quiet_s: QuietPeriod = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """After a take-over, move DIR's old checkpoints into a hidden folder. It acts once in each epoch."""
+    from spareplan.checkpoints.fencing import folders
+    from spareplan.checkpoints.scanning.results import Completion
+    from spareplan.report import fence_text
+
+    result = folders.set_aside(folder, stores, site, completion=Completion(marker, quiet_s), dry_run=dry_run)
+    show(result, fence_text.render_set_aside, as_json=as_json)
