@@ -1,0 +1,202 @@
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spareplan.fleet.units import DAY, HOUR
+from spareplan.history.drill_records import Outcome, Setting
+from spareplan.recovery.audit.holdings import Holdings
+from spareplan.spec.audit import AuditTerms, Profile
+from spareplan.spec.drills import Drill
+from spareplan.spec.loading import load_cluster
+from tests.recovery.audit.audited import HELD, copied, drilled, judged, named, restored, site_file
+
+BOTH = ("job", "chat")
+SLOW = 6 * HOUR + 1
+BESIDE, PRETEND = {"setting": Setting.BESIDE}, {"setting": Setting.PRETEND}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    return load_cluster(site_file(tmp_path_factory.mktemp("site")))
+
+
+def bound(cluster, *profiles, **stated):
+    return replace(cluster, audit=AuditTerms(profiles=profiles, **stated))
+
+
+@pytest.mark.parametrize(
+    ("losses", "status", "measured_s"),
+    [
+        ([], "unproven", None),
+        ([drilled(took=6 * HOUR)], "met", 6 * HOUR),
+        ([drilled(setting=Setting.REAL)], "met", HOUR),
+        ([drilled(took=SLOW)], "missed", SLOW),
+        ([drilled(days=9), drilled(took=SLOW)], "missed", SLOW),
+        ([drilled(days=9, took=SLOW), drilled()], "met", HOUR),
+        ([drilled(days=9), drilled(outcome=Outcome.FAILED)], "missed", HOUR),
+        ([drilled(days=9), drilled(ended_at=None)], "unproven", HOUR),
+        ([drilled(days=9), drilled(outcome=Outcome.ABANDONED, took=None)], "unproven", None),
+        ([drilled(days=9), drilled(took=None)], "unproven", None),
+        ([drilled(days=365)], "met", HOUR),
+        ([drilled(days=366)], "unproven", HOUR),
+        ([drilled(**BESIDE)], "rehearsed", HOUR),
+        ([drilled(days=9), drilled(took=SLOW, **BESIDE)], "missed", SLOW),
+        ([drilled(days=9, took=SLOW), drilled(**BESIDE)], "missed", SLOW),
+        ([drilled(days=9), drilled(took=60, **BESIDE)], "met", HOUR),
+        ([drilled(**PRETEND)], "rehearsed", HOUR),
+        ([drilled(took=SLOW, **PRETEND)], "unproven", SLOW),
+        ([drilled(days=9), drilled(took=SLOW, **PRETEND)], "met", HOUR),
+    ],
+)
+def test_the_latest_loss_of_the_real_site_decides_an_objective(cluster, losses, status, measured_s):
+    audit = judged(cluster, *losses)
+    recovery = audit.objectives[0]
+    assert (recovery.status, recovery.measured_s, audit.passed) == (status, measured_s, status == "met")
+    assert (recovery.evidence.record in [it.id for it in losses]) if losses else not recovery.evidence
+
+
+@pytest.mark.parametrize(
+    ("records", "status", "due"),
+    [
+        ([], "unproven", "2027-06-01"),
+        ([drilled(Drill.POWER, 91)], "met", "2027-06-01"),
+        ([drilled(Drill.POWER, 92)], "missed", "2027-05-31"),
+        ([drilled(Drill.POWER, **BESIDE)], "met", "2027-08-30"),
+        ([drilled(Drill.POWER, **PRETEND)], "rehearsed", "2027-06-01"),
+        ([drilled(Drill.POWER, 9), drilled(Drill.POWER, outcome=Outcome.FAILED)], "missed", "2027-06-01"),
+        ([drilled(Drill.POWER, 9), drilled(Drill.POWER, outcome=Outcome.UNKNOWN)], "unproven", "2027-06-01"),
+    ],
+)
+def test_a_drill_is_met_until_it_is_overdue_or_fails(cluster, records, status, due):
+    power = named(judged(cluster, others=records).drills, "power")
+    assert (power.status, str(power.due)) == (status, due)
+
+
+@pytest.mark.parametrize(
+    ("held", "test", "copy"),
+    [
+        ("The store did not answer.", "unproven", "unproven"),
+        (Holdings(), "unproven", "missed"),
+        (Holdings((restored(run="other"),), (copied(run="other"),)), "unproven", "missed"),
+        (Holdings((restored(30, run=""),), (copied(30, run=""),)), "met", "met"),
+        (Holdings((restored(31),), (copied(31),)), "missed", "missed"),
+        (Holdings((restored(passed=False), restored(2)), (copied(-5), copied(9))), "missed", "met"),
+        (
+            Holdings((restored(),), (copied(-5), copied(99)), ("A record is damaged.",)),
+            "unproven",
+            "unproven",
+        ),
+    ],
+)
+def test_the_standby_needs_a_fresh_test_and_a_young_copy_of_each_job(cluster, held, test, copy):
+    audit = judged(cluster, drilled(), held=held)
+    assert (audit.restore_tests[0].status, audit.copies[0].status) == (test, copy)
+
+
+def test_a_standby_on_pretend_racks_is_only_rehearsed(cluster):
+    audit = judged(replace(cluster, engine="local"), drilled())
+    assert (audit.restore_tests[0].status, audit.copies[0].status) == ("rehearsed", "rehearsed")
+
+
+def test_each_profile_is_judged_by_its_own_limits_and_a_blank_one_is_never_met(cluster):
+    profiles = (
+        Profile("loose", BOTH, "clause 1", recovery_s=9 * HOUR),
+        Profile("tight", ("job",), "clause 2", recovery_s=HOUR / 2),
+        Profile("uncited", BOTH, recovery_s=9 * HOUR),
+        Profile("blank", BOTH, "clause 3"),
+    )
+    audit = judged(bound(cluster, *profiles), drilled())
+    assert [it.status for it in audit.profiles] == ["met", "missed", "unproven", "unproven"]
+    assert [(it.status, it.governed_by) for it in audit.objectives[::2]] == [
+        ("missed", "tight"),
+        ("met", None),
+    ]
+    assert not judged(bound(cluster, profiles[-1]), drilled()).passed
+
+
+def test_a_profile_brings_back_a_drill_that_the_file_turns_off_or_has_no_equipment_for(cluster):
+    off = replace(
+        cluster, drills=replace(cluster.drills, every_s=dict.fromkeys(cluster.drills.every_s, math.inf))
+    )
+    off = replace(off, facility=replace(off.facility, cdus=()))
+    asks = Profile("p", BOTH, drills_every_s={Drill.POWER: 7 * DAY, Drill.COOLING: 7 * DAY})
+    audit = judged(bound(off, asks), drilled(days=400), others=[drilled(Drill.POWER, 8)])
+    statuses = [named(audit.drills, name).status for name in ("power", "cooling", "lose-site")]
+    assert (statuses, audit.objectives[0].status) == (["missed", "unproven", "not-applicable"], "unproven")
+
+
+def test_distance_and_exchanges_are_judged_on_what_the_file_states(cluster):
+    near = Profile("near", BOTH, min_distance_km=50, max_distance_km=120, min_exchanges=2)
+    far = Profile("far", BOTH, min_distance_km=100, min_exchanges=1)
+    assert {it.status for it in judged(bound(cluster, near, far)).siting} == {"unproven"}
+    stated = bound(
+        cluster, near, far, distance_km=99, primary_exchanges=("a", "b"), standby_exchanges=("a", "A")
+    )
+    found = [(it.status, it.governed_by) for it in judged(stated).siting]
+    assert found == [("missed", "far"), ("met", "near"), ("met", "near"), ("missed", "near")]
+    assert judged(replace(stated, sites=None)).siting[1].status == "missed"
+
+
+HOURS = st.none() | st.sampled_from([0.0, HOUR / 2, HOUR, 6 * HOUR, 9 * HOUR])
+PROFILES = st.lists(
+    st.builds(
+        Profile,
+        name=st.sampled_from("abcd"),
+        workloads=st.sampled_from([("job",), ("chat",), BOTH]),
+        citation=st.just("clause 1"),
+        recovery_s=HOURS,
+        lost_work_s=HOURS,
+        drills_every_s=st.dictionaries(st.just(Drill.LOSE_SITE), st.sampled_from([5 * DAY, 900 * DAY])),
+    ),
+    unique_by=lambda profile: profile.name,
+)
+LOSSES = st.lists(
+    st.builds(
+        drilled,
+        days=st.sampled_from([1, 2, 9, 100, 400]),
+        took=st.sampled_from([HOUR, SLOW, None]),
+        setting=st.sampled_from([Setting.LIVE, *Setting]),
+        outcome=st.sampled_from([Outcome.PASSED, Outcome.PASSED, *Outcome]),
+    ),
+    unique_by=lambda record: record.started_at,
+    max_size=4,
+)
+
+
+def passing(audit):
+    return {it.title for it in audit.findings if it.status.passes and not it.title.startswith("Profile")}
+
+
+@given(PROFILES, LOSSES)
+def test_the_strictest_limit_governs_and_no_profile_turns_a_miss_into_a_pass(cluster, profiles, losses):
+    audit = judged(bound(cluster, *profiles), *losses)
+    limits = {
+        it.name: it.recovery_s for it in profiles if "job" in it.workloads and it.recovery_s is not None
+    }
+    limits[None] = 6 * HOUR
+    recovery = audit.objectives[0]
+    assert recovery.limit_s == limits[recovery.governed_by] == min(limits.values())
+    assert passing(audit) <= passing(judged(bound(cluster, *profiles[1:]), *losses))
+
+
+@given(LOSSES, st.data())
+def test_evidence_that_is_lost_never_turns_a_miss_into_a_pass(cluster, losses, data):
+    before = judged(cluster, *losses)
+    left = [record for record in losses if data.draw(st.booleans())]
+    held = data.draw(st.sampled_from([HELD, Holdings(), "The store did not answer."]))
+    unread = judged(cluster, *left, held=held, problems=("A record cannot be read.",))
+    assert not unread.passed
+    assert passing(unread) <= passing(before)
+    # A record that is gone without a trace can be answered for only while the later ones remain.
+    newest = sorted(losses, key=lambda record: record.started_at)[data.draw(st.integers(0, len(losses))) :]
+    assert passing(judged(cluster, *newest, held=held)) <= passing(before)
+
+
+@given(LOSSES)
+def test_no_rehearsal_proves_the_loss_of_the_site(cluster, losses):
+    audit = judged(cluster, *losses)
+    for finding in (*audit.objectives, named(audit.drills, "lose-site")):
+        assert finding.status != "met" or finding.evidence.setting in (Setting.LIVE, Setting.REAL)
