@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from spareplan.engines.kubernetes.api import path
 from spareplan.engines.kubernetes.mirror import Mirror
-from spareplan.engines.runs.wrapper import family, send
+from spareplan.engines.runs.workers import family, send
 from spareplan.fleet.errors import SpareplanError
 
 PYTHON = "lab/python"

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from spareplan.engines.runs.folder import RunFolder
+from tests.control.supervisor.stages import Run
+
 
 def nodes_of(workers, *ranks):
     return [workers[rank].node for rank in ranks]
@@ -169,6 +172,24 @@ def test_killing_the_supervisor_stops_nothing_and_the_next_one_makes_the_swap(st
     assert run.ended() == 130
     assert not stage.allocations()
     assert len(run.starts()) == 17
+
+
+@pytest.mark.parametrize("stage", ["local", pytest.param("slurm", marks=pytest.mark.slurm)], indirect=True)
+def test_a_killed_wrapper_is_replaced_with_no_roll_call_and_what_its_worker_started_dies(stage):
+    run = Run(stage, "--slice 2 --retries 0")
+    run.arguments[-5:-5] = "sh", "-c", '"$@"; exit', "launcher"
+    run.supervisor = stage.start(*run.arguments)
+    before = run.working()
+    folder = RunFolder(Path(before[1].variables["SPAREPLAN_ROSTER_FILE"]).parent)
+    serial = folder.roster().serial
+
+    stage.kill(stage.parent(stage.parent(before[1].pid)))
+    run.working(after=1)
+
+    assert folder.roster().serial == serial + 2, "one change to stop, one to start, and no roll call"
+    assert not stage.alive(before[1].pid)
+    assert f"No wrapper answers on {before[1].node}" in run.said
+    run.finish()
 
 
 def test_a_run_that_must_vacate_saves_and_asks_again_and_cancelling_it_ends_everything(stage):

@@ -2,8 +2,9 @@
 
 import pytest
 
-from spareplan.control.supervisor import supervisor as supervising
+from spareplan.control.supervisor import launching
 from spareplan.control.supervisor.recording import Recorder
+from spareplan.control.supervisor.supervisor import Supervisor
 from spareplan.engines.local.cluster import PretendCluster
 from spareplan.engines.local.runs import LocalRun
 from spareplan.engines.runs.folder import RunFolder
@@ -22,6 +23,10 @@ class Barren(LocalRun):
     def enlist(self, allocation, nodes):
         self.launches.append(nodes)
 
+    def depart(self, node, *, count):
+        words = f"count={count},serial=1,state=idle,rank=-1,generation=0,status=0,exited_at=0,present=0"
+        (self.folder.path / "reports" / f"allocation=1,node={node},{words}").touch()
+
 
 @pytest.fixture
 def engine(tmp_path):
@@ -30,9 +35,9 @@ def engine(tmp_path):
 
 @pytest.fixture
 def supervisor(engine, tmp_path, monkeypatch):
-    monkeypatch.setattr(supervising, "SILENCE_S", 0)
+    monkeypatch.setattr(launching, "SILENCE_S", 0)
     with Journal(tmp_path / "journal", print) as journal:
-        yield supervising.Supervisor(SPEC, engine, Recorder(SPEC.id, journal, print), lambda: None)
+        yield Supervisor(SPEC, engine, Recorder(SPEC.id, journal, print), lambda: None)
 
 
 def test_a_run_on_whose_nodes_no_wrapper_starts_gives_them_back_and_says_why(engine, supervisor):
@@ -47,8 +52,19 @@ def test_a_node_that_has_never_answered_cannot_fail_the_launch_of_the_others(eng
     supervisor.pass_once()
     supervisor.pass_once()
     for node in ("r1n01", "r1n02"):
-        words = "count=1,serial=1,state=idle,rank=-1,generation=0,status=0,exited_at=0,present=0"
-        (engine.folder.path / "reports" / f"allocation=1,node={node},{words}").touch()
+        engine.depart(node, count=1)
     supervisor.pass_once()
 
     assert engine.launches == [["r1n01", "r1n02", "r1n03"], ["r1n01", "r1n02"], ["r1n03"]]
+
+
+def test_a_wrapper_that_came_and_went_is_replaced_at_once_until_that_keeps_happening(
+    engine, supervisor, monkeypatch
+):
+    monkeypatch.setattr(launching, "SILENCE_S", 3600)
+    for count in range(1, 8):
+        supervisor.pass_once()
+        supervisor.pass_once()
+        engine.depart("r1n02", count=count)
+
+    assert engine.launches == [["r1n01", "r1n02", "r1n03"], ["r1n02"], ["r1n02"], ["r1n02"]]

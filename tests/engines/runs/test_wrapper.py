@@ -27,8 +27,8 @@ class Bench:
         self.folder.publish(WORKING)
         return self.wrapper()
 
-    def wrapper(self):
-        command = self.folder.wrapper_command("7", "NODE")
+    def wrapper(self, *flags):
+        command = [*self.folder.wrapper_command("7", "NODE"), *flags]
         self.wrappers.append(subprocess.Popen(command, env=os.environ | {"NODE": "n1"}))
         return self.wrappers[-1]
 
@@ -99,6 +99,22 @@ def test_a_second_wrapper_leaves_and_only_a_repeated_death_of_wrappers_is_a_fail
     second.wait()
     bench.wrapper()
     assert bench.report(WorkerState.EXITED).status == 128 + signal.SIGKILL
+
+
+def test_clearing_up_spares_a_living_wrapper_and_kills_the_orphans_of_a_dead_one(bench):
+    first = bench.begin("sh", "-c", "setsid sh -c 'echo $$ >pid; exec sleep 600' & wait")
+    grandchild = bench.process()
+    bench.report(WorkerState.RUNNING)
+    assert bench.wrapper("--gone").wait() == 0
+    assert bench.report(WorkerState.RUNNING).present
+
+    first.kill()
+    first.wait()
+    assert grandchild.alive
+    assert bench.wrapper("--gone").wait() == 0
+
+    assert not bench.report(WorkerState.INTERRUPTED).present
+    assert not grandchild.alive
 
 
 def test_the_checkpoint_signal_spares_a_launcher_that_has_no_handler(bench):

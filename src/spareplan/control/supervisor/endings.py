@@ -8,11 +8,16 @@ from spareplan.control.supervisor.changes import Change, Kind
 from spareplan.control.supervisor.situation import Situation
 from spareplan.engines.runs.protocol import Allocation, Phase, Purpose
 from spareplan.engines.runs.roster import Ending
+from spareplan.fleet.errors import UnreachableError
 
 INTERRUPTED = Ending(130, "Interrupted.")
 CANCELLED = Ending(143, "The run was cancelled.")
 OUT_OF_TIME = Ending(124, "The run has reached its time limit.")
 FINISHED = Ending(0, "Every worker has finished.")
+NO_WRAPPERS = Ending(
+    UnreachableError.exit_status,
+    "No wrapper started on any node. Check that the nodes share the run's folder and this Python.",
+)
 
 
 def end(now: Situation) -> Change | None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from spareplan.control.supervisor.changes import Change, Kind
 from spareplan.control.supervisor.directing import direct
+from spareplan.control.supervisor.endings import NO_WRAPPERS
+from spareplan.control.supervisor.launching import Launches
 from spareplan.control.supervisor.provisioning import (
     Ask,
     Reclaim,
@@ -21,16 +22,13 @@ from spareplan.control.supervisor.provisioning import (
 )
 from spareplan.control.supervisor.recording import Recorder
 from spareplan.control.supervisor.situation import Situation
-from spareplan.engines.runs.protocol import Allocation, Phase, Purpose, RunEngine, Seat
+from spareplan.engines.runs.protocol import Purpose, RunEngine
 from spareplan.engines.runs.roster import Ending
 from spareplan.engines.runs.spec import RunSpec
 from spareplan.fleet.errors import InputError, UnreachableError
 from spareplan.fleet.snapshot import NodeState, Snapshot
 from spareplan.formats import hostlist
 
-SILENCE_S = 30.0
-"""How long a wrapper may take to start or to answer before another is sent."""
-_LAUNCHES = 3
 _AGAIN_S = 10.0
 _ACTING_S = 0.5
 """After this long, further requests wait for the next pass, so that a failure never queues behind them."""
@@ -49,7 +47,7 @@ class Supervisor:
         self.roster = engine.roster()
         self._not_before: dict[object, float] = {}
         self._immovable: set[str] = set()
-        self._launches: Counter[Seat] = Counter()
+        self._launches = Launches()
         self._advertised: tuple[object, float] = (None, 0.0)
 
     def pass_once(self) -> Ending | None:
@@ -133,32 +131,19 @@ class Supervisor:
         self._recorder.warn(f"{step.reason[:-1]} did not succeed. {error}")
 
     def _enlist(self, now: Situation, going: set[str]) -> None:
-        for allocation in now.seen.allocations:
-            if allocation.phase is not Phase.HELD or allocation.id in self.roster.dismissed:
-                continue
-            seats = [(allocation.id, node) for node in allocation.nodes if node not in going]
-            seats = [seat for seat in seats if _needs_wrapper(now, seat) and self._is_due(seat)]
-            # One dead node can fail a whole launch, so those that have never answered go apart.
-            for known in (True, False):
-                if group := [seat for seat in seats if (seat in now.seen.reports) is known]:
-                    self._launch(now, allocation, group)
-
-    def _launch(self, now: Situation, allocation: Allocation, seats: list[Seat]) -> None:
-        nodes = [node for _, node in seats]
-        self._launches.update(seats)
-        launches = self._launches[seats[0]]
-        if launches > _LAUNCHES and not now.seen.reports:
-            self.end(_NO_WRAPPERS)
-            return
-        if launches > 1 or seats[0] in now.seen.reports:
-            self._recorder.warn(f"No wrapper answers on {hostlist.compress(nodes)}, so another is started.")
-        for seat in seats:
-            self._put_off(seat, SILENCE_S)
-        self._may_act()
-        try:
-            self._engine.enlist(allocation, nodes)
-        except InputError as error:
-            self._recorder.warn(str(error))
+        for launch in self._launches.due(now, going):
+            if launch.hopeless:
+                self.end(NO_WRAPPERS)
+                return
+            if launch.again:
+                nodes = hostlist.compress(launch.nodes)
+                self._recorder.warn(f"No wrapper answers on {nodes}, so another is started.")
+            self._may_act()
+            self._launches.note(now, launch)
+            try:
+                self._engine.enlist(launch.allocation, launch.nodes)
+            except InputError as error:
+                self._recorder.warn(str(error))
 
     def _advertise(self, now: Situation) -> None:
         spares = frozenset(node for node in now.idle if now.seen.state(node) is NodeState.UP)
@@ -178,18 +163,3 @@ class Supervisor:
 
     def _put_off(self, attempt: object, seconds: float) -> None:
         self._not_before[attempt] = time.monotonic() + seconds
-
-
-_NO_WRAPPERS = Ending(
-    UnreachableError.exit_status,
-    "No wrapper started on any node. Check that the nodes share the run's folder and this Python.",
-)
-
-
-def _needs_wrapper(now: Situation, seat: Seat) -> bool:
-    if not now.seen.through_wrappers or now.seen.state(seat[1]) not in (NodeState.UP, NodeState.DRAINING):
-        return False
-    report = now.seen.reports.get(seat)
-    if report is None or not report.present:
-        return True
-    return report.serial < now.roster.serial and now.seen.at - now.roster.changed_at >= SILENCE_S

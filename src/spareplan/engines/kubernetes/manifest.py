@@ -32,7 +32,7 @@ class PodOptions:
 def wrapper_config_map(namespace: str) -> Json:
     """Named by its content, so that upgrading Spareplan does not touch a run in progress."""
     here = Path(__file__).parent
-    files = {"wrapper.py": here / "wrapper.py", "processes.py": here.parent / "runs" / "wrapper.py"}
+    files = {"wrapper.py": here / "wrapper.py", "workers.py": here.parent / "runs" / "workers.py"}
     data = {name: file.read_text(encoding="utf-8") for name, file in files.items()}
     name = f"spareplan-wrapper-{hashlib.sha256(repr(data).encode()).hexdigest()[:10]}"
     meta = {"name": name, "namespace": namespace}

@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 if __package__:
-    from spareplan.engines.runs.wrapper import GRACE_S, catches, family, launcher_variables, reap, send
+    from spareplan.engines.runs.workers import GRACE_S, catches, family, launcher_variables, reap, send
 else:
-    from processes import (  # type: ignore[import-not-found,no-redef]
+    from workers import (  # type: ignore[import-not-found,no-redef]
         GRACE_S,
         catches,
         family,

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 
 from spareplan.engines.local.ledger import VERSION, Entry, Ledger
 from spareplan.engines.runs.processes import Process
-from spareplan.engines.runs.wrapper import GRACE_S, family, send
+from spareplan.engines.runs.workers import GRACE_S, family, send
 from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.fleet.racks import Rack, Topology
 from spareplan.fleet.snapshot import Node, NodeState, Snapshot

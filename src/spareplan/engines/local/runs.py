@@ -5,14 +5,15 @@ from __future__ import annotations
 import getpass
 import subprocess
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from spareplan.engines.local.cluster import PretendCluster, stop, take_back
 from spareplan.engines.local.ledger import Entry, Ledger, Tenant
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.engines.runs.processes import Process
-from spareplan.engines.runs.protocol import Allocation, Observation, Phase, Request
+from spareplan.engines.runs.protocol import Allocation, Observation, Phase, Request, Seat
 from spareplan.engines.runs.roster import Roster
 from spareplan.engines.runs.spec import RunSpec
 from spareplan.fleet.errors import InputError
@@ -37,7 +38,10 @@ class LocalRun:
         self._children = [child for child in self._children if child.poll() is None]
         reports, saved_at = self._folder.reports(), self._folder.saved_at()
         with self._cluster.ledger() as ledger:
-            allocations = tuple(_allocation(entry) for entry in ledger.entries if entry.run == self._spec.id)
+            entries = [entry for entry in ledger.entries if entry.run == self._spec.id]
+            allocations = tuple(map(_allocation, entries))
+            gone = (seat for entry in entries for seat in _deserted(entry, ledger) if seat in reports)
+            reports = {**reports, **{seat: replace(reports[seat], present=False) for seat in gone}}
             addresses = {node: "127.0.0.1" for each in allocations for node in each.nodes}
             return Observation(time.time(), allocations, ledger.nodes, reports, addresses, saved_at)
 
@@ -116,6 +120,13 @@ class LocalRun:
 
 def _find(ledger: Ledger, allocation: Allocation) -> list[Entry]:
     return [entry for entry in ledger.live if entry.id == allocation.id]
+
+
+def _deserted(entry: Entry, ledger: Ledger) -> Iterator[Seat]:
+    """Where no wrapper lives. A node without power cannot tell."""
+    for node, wrappers in entry.wrappers.items():
+        if node not in ledger.dark and not any(wrapper.alive for wrapper in wrappers):
+            yield entry.id, node
 
 
 def _allocation(entry: Entry) -> Allocation:

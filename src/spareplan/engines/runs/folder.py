@@ -20,6 +20,7 @@ from spareplan.formats.files import read_bytes, write_atomically, write_together
 
 Stored = TypeVar("Stored")
 _LIMIT_BYTES = 1 << 28
+_WRAPPER = ("wrapper.py", "workers.py")
 _SPEC, _ROSTER = TypeAdapter(RunSpec), TypeAdapter(Roster)
 
 
@@ -47,7 +48,7 @@ class RunFolder:
             {
                 self.path / ".gitignore": "*\n",
                 self.path / "private" / "environment.json": json.dumps(dict(environment)),
-                self.path / "wrapper.py": Path(__file__).with_name("wrapper.py").read_bytes(),
+                **{self.path / name: Path(__file__).with_name(name).read_bytes() for name in _WRAPPER},
                 self.path / "roster.json": _ROSTER.dump_json(Roster()),
                 self.path / "run.json": json.dumps(_SPEC.dump_python(spec), indent=2),
             }
@@ -69,15 +70,8 @@ class RunFolder:
         (self.path / "private" / "environment.json").unlink(missing_ok=True)
 
     def wrapper_command(self, allocation: str, node_variable: str) -> list[str]:
-        return [
-            sys.executable,
-            "-I",
-            "-S",
-            str(self.path / "wrapper.py"),
-            str(self.path),
-            allocation,
-            node_variable,
-        ]
+        python = [sys.executable, "-I", "-S", "-B"]
+        return [*python, str(self.path / "wrapper.py"), str(self.path), allocation, node_variable]
 
     def log(self, rank: int) -> Path:
         return self.path / "logs" / f"rank-{rank}.log"

@@ -1,9 +1,11 @@
 """The wrapper: one on every node of a run, spares included. It runs what the roster says, and reports.
 
-Each run gets a copy of this file, which needs nothing but Python on Linux. So it starts in milliseconds,
-and upgrading Spareplan does not touch a run in progress.
+Each run gets a copy of this file and of workers.py, which need nothing but Python on Linux. So it starts in
+milliseconds, and upgrading Spareplan does not touch a run in progress.
 
-usage: wrapper.py RUN_FOLDER ALLOCATION VARIABLE_THAT_NAMES_THE_NODE
+usage: wrapper.py RUN_FOLDER ALLOCATION VARIABLE_THAT_NAMES_THE_NODE [--gone]
+
+With --gone it only clears up after the node's last wrapper, and reports that there is none.
 """
 
 from __future__ import annotations
@@ -22,7 +24,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-GRACE_S = 5.0
+if __package__:
+    from spareplan.engines.runs import workers
+else:
+    sys.path.append(str(Path(__file__).parent))
+    import workers  # type: ignore[import-not-found,no-redef]
+
 SAVE_NOW = signal.SIGURG
 """Has the worker save without word from the supervisor. Any process that does not catch it ignores it."""
 _FENCE_MARGIN_S = 0.15
@@ -37,58 +44,8 @@ Json = dict[str, Any]
 _prctl = ctypes.CDLL(None).prctl
 
 
-def family(root: int) -> list[int]:
-    """The living descendants of a process. Launchers such as torchrun put theirs in new sessions."""
-    children: dict[int, list[int]] = {}
-    for entry in os.scandir("/proc"):
-        if entry.name.isdigit():
-            with suppress(OSError, ValueError), open(f"{entry.path}/stat", "rb") as file:  # noqa: PTH123
-                state, parent = file.read().rpartition(b")")[2].split()[:2]
-                if state != b"Z":
-                    children.setdefault(int(parent), []).append(int(entry.name))
-    found = [root]
-    for pid in found:
-        found.extend(children.get(pid, ()))
-    return found[1:]
-
-
-def send(pids: list[int], number: int) -> None:
-    for pid in pids:
-        with suppress(OSError):
-            os.kill(pid, number)
-
-
-def catches(pid: int, number: int) -> bool:
-    with suppress(OSError, IndexError):
-        mask = Path(f"/proc/{pid}/status").read_bytes().split(b"SigCgt:")[1].split()[0]
-        return bool(int(mask, 16) >> (number - 1) & 1)
-    return False
-
-
-def reap(worker: subprocess.Popen[bytes] | None) -> bool:
-    """Whether any child is left. Orphans come to the wrapper, so no child means no descendant."""
-    try:
-        while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            if worker and ended.si_pid == worker.pid:
-                worker.wait()
-            else:
-                os.waitpid(ended.si_pid, 0)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def launcher_variables(rank: int, size: int, address: str, port: int) -> dict[str, object]:
-    """What torchrun reads, and what a program that is started without it reads."""
-    launcher = {"NODE_RANK": rank, "MASTER_ADDR": address, "MASTER_PORT": port}
-    return {
-        **{f"PET_{name}": value for name, value in {**launcher, "NNODES": size}.items()},
-        **launcher,
-        "RANK": rank,
-        "WORLD_SIZE": size,
-        "LOCAL_RANK": 0,
-        "LOCAL_WORLD_SIZE": 1,
-    }
+def _signal_all(number: int) -> None:
+    workers.send(workers.family(os.getpid()), number)
 
 
 class Wrapper:
@@ -121,7 +78,7 @@ class Wrapper:
             if self.cut_off and not self.folder.exists():
                 break
             time.sleep(_POLL_S if self.rank < 0 else self.poll_s)
-        self._stop(GRACE_S, "interrupted")
+        self._stop(workers.GRACE_S, "interrupted")
         self.said["present"] = 0
         with suppress(OSError):
             self._file()
@@ -137,10 +94,22 @@ class Wrapper:
             }
             self.said["state"] = last["state"]
             if last["state"] == "running":
+                self._kill_orphans()
                 # Once may be the engine's doing. Again and again is the program's, as when memory runs out.
                 self.said |= {"state": "interrupted", "deaths": self.said["deaths"] + 1}
                 if self.said["deaths"] > 1:
                     self._exited(128 + signal.SIGKILL)
+
+    def _kill_orphans(self) -> None:
+        """The kernel kills a worker with its wrapper, but not what that worker had started."""
+        marks = {
+            "SPAREPLAN_RUN": self.spec["id"],
+            "SPAREPLAN_RANK": self.said["rank"],
+            "SPAREPLAN_GENERATION": self.said["generation"],
+        }
+        while orphans := workers.born_with(marks):
+            workers.send(orphans, signal.SIGKILL)
+            time.sleep(0.02)
 
     def _watch_for_partition(self) -> None:
         """In a thread, since a lost file system hangs. It counts sleeps, so a suspension is no loss."""
@@ -149,7 +118,7 @@ class Wrapper:
             self.unread_s += 1
             if self.unread_s >= self.spec["fence_after_s"]:
                 self.cut_off = True
-                send(family(os.getpid()), signal.SIGKILL)
+                _signal_all(signal.SIGKILL)
 
     def _read(self) -> None:
         # Opening, unlike stat, makes a network file system ask its server.
@@ -183,9 +152,9 @@ class Wrapper:
         if post is None:
             self._stop(0, "idle")
         elif not post["running"] or self.roster["ending"]:
-            self._stop(GRACE_S, "idle")
+            self._stop(workers.GRACE_S, "idle")
         elif (self.rank, post["generation"]) != (self.said["rank"], self.said["generation"]):
-            self._stop(GRACE_S, "idle")
+            self._stop(workers.GRACE_S, "idle")
             if post["after_fence"]:
                 time.sleep(self.poll_s + _FENCE_MARGIN_S)
             self._read()
@@ -193,7 +162,7 @@ class Wrapper:
                 return
             self._start(post["generation"])
         self._ask_for_checkpoint()
-        reap(self.worker)
+        workers.reap(self.worker)
         self.said["serial"] = serial
 
     def _start(self, generation: int) -> None:
@@ -239,7 +208,7 @@ class Wrapper:
             "PYTHONUNBUFFERED": 1,
             **{name: value for name, value in os.environ.items() if name not in _MISLEADING},
             **{f"SPAREPLAN_{name}": value for name, value in own.items()},
-            **launcher_variables(rank, size, address, port),
+            **workers.launcher_variables(rank, size, address, port),
         }
         return {name: str(value) for name, value in variables.items()}
 
@@ -248,12 +217,12 @@ class Wrapper:
         if self.worker is None:
             return
         if grace_s:
-            send(family(os.getpid()), signal.SIGTERM)
+            _signal_all(signal.SIGTERM)
         started = read_at = time.monotonic()
-        while reap(self.worker):
+        while workers.reap(self.worker):
             # A fence cuts the grace short.
             if time.monotonic() >= started + grace_s or (self.rank < 0 and not self.leaving):
-                send(family(os.getpid()), signal.SIGKILL)
+                _signal_all(signal.SIGKILL)
             time.sleep(0.02)
             if grace_s and time.monotonic() >= read_at + self.poll_s:
                 read_at = time.monotonic()
@@ -276,8 +245,12 @@ class Wrapper:
     def _signal_worker(self) -> bool:
         """Only processes with a handler get the signal. It would kill the others, torchrun among them."""
         number = signal.Signals[self.spec["checkpoint_signal"]]
-        listeners = [pid for pid in family(os.getpid()) if catches(pid, number)] if self.worker else []
-        send(listeners, number)
+        listeners = (
+            [pid for pid in workers.family(os.getpid()) if workers.catches(pid, number)]
+            if self.worker
+            else []
+        )
+        workers.send(listeners, number)
         return bool(listeners)
 
     def _file(self) -> None:
@@ -293,14 +266,18 @@ class Wrapper:
         self.report, self.filed, self.count = path, dict(self.said), self.count + 1
 
 
-def main(folder: str, allocation: str, node_variable: str) -> None:
+def main(folder: str, allocation: str, node_variable: str, *flags: str) -> None:
     wrapper = Wrapper(Path(folder), allocation, os.environ[node_variable])
+    wrapper.leaving = "--gone" in flags
     # The kernel frees this name when its holder dies. Nothing listens on it.
     seat = _socket.socket(_socket.AF_UNIX)
     try:
         seat.bind(f"\0spareplan/{zlib.crc32(os.fsencode(folder))}/{allocation}/{wrapper.node}"[:107])
     except OSError:
         return
+    # Whoever started this does not stay to hear why it crashed.
+    with suppress(OSError), (wrapper.folder / "logs" / "wrappers.log").open("ab") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.signal(signal.SIGTERM, lambda *_: setattr(wrapper, "leaving", True))
     signal.signal(SAVE_NOW, wrapper.save_now)

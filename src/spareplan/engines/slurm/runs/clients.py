@@ -94,7 +94,8 @@ class Launch:
         started = all(reports.get(seat) != report for seat, report in self._earlier.items())
         if status is None and not started and time.monotonic() < self._deadline:
             return False
-        if status and not started:
-            self.trouble = f"srun could not start wrappers: {self._client.said[:500] or f'status {status}'}"
+        if status:
+            what = "lost the wrappers that it had just started" if started else "could not start wrappers"
+            self.trouble = f"srun {what}: {self._client.said[:500] or f'status {status}'}"
         self._client.cut_loose()
         return True

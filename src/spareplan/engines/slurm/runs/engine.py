@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,7 +24,9 @@ from spareplan.engines.slurm.steering import SlurmEngine
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import Snapshot
 from spareplan.formats import hostlist
+from spareplan.formats.files import write_atomically
 
+_NODE_VARIABLE = "SLURMD_NODENAME"
 _CLUSTER_S = 15.0
 _LEAST_FENCE_S, _USUAL_TIMEOUT_S = 5.0, 300.0
 
@@ -138,7 +142,8 @@ class SlurmRun:
             *("--ntasks-per-node=1", "--whole", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"),
             # The step must outlive any of its nodes and tasks, whatever the site's defaults.
             *("--no-kill", "--kill-on-bad-exit=0", "--wait=0"),
-            *self._folder.wrapper_command(allocation.id, "SLURMD_NODENAME"),
+            f"--task-epilog={self._epilog()}",
+            *self._folder.wrapper_command(allocation.id, _NODE_VARIABLE),
         ]
         earlier = {(allocation.id, node): reports.get((allocation.id, node)) for node in nodes}
         self._launches.append(Launch(arguments, options.outside_any_job(self._folder.environment()), earlier))
@@ -160,6 +165,18 @@ class SlurmRun:
             )
             if comment != each.job.comment:
                 self._update(each.job.id, f"Comment={comment}")
+
+    def _epilog(self) -> Path:
+        """Slurm runs it on the node when a wrapper ends, however that ends, and srun need not be there."""
+        path = self._folder.path / "epilog"
+        if not os.access(path, os.X_OK):
+            *start, _, variable = map(shlex.quote, self._folder.wrapper_command("", _NODE_VARIABLE))
+            script = f'#!/bin/sh\nexec {" ".join(start)} "$SLURM_JOB_ID" {variable} --gone\n'
+            write_atomically(path, os.fsencode(script))
+            # Where nothing may be executed, the roll call still finds a dead wrapper.
+            with suppress(OSError):
+                path.chmod(0o700)
+        return path
 
     def _update(self, job: str, change: str) -> None:
         self._queries.commands.run(["scontrol", "update", f"JobId={job}", change])
