@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests on Slurm and those on Kubernetes mostly wait, so two cores keep four workers busy.
+WORKERS ?= 4
 
 .PHONY: demo test lint clean
 
@@ -9,7 +11,8 @@ demo: $(VENV)/.installed
 
 test: lint
 	scripts/install-labs
-	$(BIN)/pytest -n auto
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import pytest
 
 from spareplan.engines.kubernetes.acting import Hands
-from spareplan.engines.kubernetes.api import path
+from spareplan.engines.kubernetes.api import ExpiredError, path
 from spareplan.fleet.errors import UnreachableError
 from tests.control.replica.workloads import (
     HELD,
@@ -182,6 +182,9 @@ def test_a_restart_of_the_api_server_changes_nothing_and_swaps_go_on(lab):
     after = train.running(without=[before[1].node])
 
     assert [index for index in range(4) if after[index] != before[index]] == [1]
+    # Only a server that has restarted is sure to have forgotten its first version.
+    with pytest.raises(ExpiredError), lab.api.watch(path("nodes"), "1") as changes:
+        list(changes)
 
 
 def test_wrapped_workers_restart_in_their_pods_even_where_they_may_not_report(lab, cli):

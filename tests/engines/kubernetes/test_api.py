@@ -122,9 +122,7 @@ def test_a_record_that_cannot_be_read_is_refused(state, problem):
 
 
 @pytest.mark.kubernetes
-def test_the_real_server_s_expiry_and_conflict_are_recognised(kubernetes):  # noqa: F811
-    with pytest.raises(ExpiredError), kubernetes.api.watch(path("nodes"), "1") as changes:
-        list(changes)
+def test_the_real_server_s_conflict_is_recognised(kubernetes):  # noqa: F811
     cluster = KubeCluster(kubernetes.api, KubernetesPolicy(), None, print)
     first = cluster.store(Moves(), None)
     cluster.store(Moves(paused=True), first)
