@@ -1,5 +1,160 @@
 """`runbook`, `failover` and `failback`."""
 
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from spareplan.cli import operator_prompts as prompts
+from spareplan.cli.options import Json, parse_moment
+from spareplan.cli.output import show
+from spareplan.cli.site import ClusterFile, Site, cluster_if_any
+from spareplan.fleet.errors import InputError
+from spareplan.journal.places import state_folder
+
+if TYPE_CHECKING:
+    from spareplan.recovery.failover.moving import Moved, Record
+    from spareplan.spec.cluster import Cluster
+
 app = typer.Typer()
+runbook = typer.Typer(no_args_is_help=True, help="Write and check the runbooks of a failover and a failback.")
+app.add_typer(runbook, name="runbook")
+
+AsDrill = Annotated[
+    bool, typer.Option("--drill", help="Record it as a drill on production, not an incident.")
+]
+
+
+@runbook.command()
+def generate(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default failover.runbooks.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that differ, edits and all.")] = False,
+    cluster: ClusterFile = None,
+    as_json: Json = False,
+) -> None:
+    """Write failover.yaml and failback.yaml from the cluster file."""
+    from spareplan.recovery.failover import runbook_files
+    from spareplan.report.failover_text import print_generated
+
+    show(runbook_files.generate(_load(cluster), folder=out, force=force), print_generated, as_json=as_json)
+
+
+@runbook.command()
+def check(cluster: ClusterFile = None, as_json: Json = False) -> None:
+    """Validate both runbooks, and exit 1 where they have drifted from the cluster file."""
+    from spareplan.recovery.failover import runbook_files
+    from spareplan.report.failover_text import print_checked
+
+    checked = runbook_files.check(_load(cluster))
+    show(checked, print_checked, as_json=as_json)
+    raise typer.Exit(checked.exit_status)
+
+
+@runbook.command(hidden=True)
+def errand() -> None:
+    """Do one step at this site, for a failover or failback that reaches it with `via`."""
+    from spareplan.recovery.failover import errands, tasks
+
+    errands.serve(tasks.do_here, open(0, "rb", buffering=0, closefd=False), sys.stdout)  # noqa: SIM115
+
+
+@app.command()
+def failover(
+    status: Annotated[bool, typer.Option("--status", help="Show who holds the work, and any run.")] = False,
+    lost_at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When the primary was lost, as 2026-03-01T14:00Z or '20min ago'."),
+    ] = None,
+    drill: AsDrill = False,
+    dry_run: prompts.DryRun = False,
+    yes: prompts.Yes = False,
+    by: prompts.By = "",
+    confirm: prompts.Confirm = "",
+    retry: prompts.Retry = "",
+    skip: prompts.Skip = "",
+    edited: prompts.Edited = "",
+    abandon: prompts.Abandon = False,
+    cluster: ClusterFile = None,
+    as_json: Json = False,
+) -> None:
+    """Move the work to the standby site. Run it there, and again to resume."""
+    from spareplan.recovery.failover import moving
+    from spareplan.report.failover_text import print_standing
+
+    loaded = _load(cluster)
+    if status:
+        show(moving.standing(loaded), print_standing, as_json=as_json)
+        return
+    operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
+    lost = None if lost_at is None else parse_moment(lost_at, "--lost-at").timestamp()
+
+    def move(record: Record | None) -> Moved:
+        if abandon:
+            return moving.abandon(loaded, operator, record=record)
+        return moving.fail_over(loaded, operator, dry_run=dry_run, lost_at=lost, drill=drill, record=record)
+
+    _finish(loaded, move, dry_run=dry_run, abandon=abandon, as_json=as_json)
+
+
+@app.command()
+def failback(
+    drill: AsDrill = False,
+    dry_run: prompts.DryRun = False,
+    yes: prompts.Yes = False,
+    by: prompts.By = "",
+    confirm: prompts.Confirm = "",
+    retry: prompts.Retry = "",
+    skip: prompts.Skip = "",
+    edited: prompts.Edited = "",
+    abandon: prompts.Abandon = False,
+    cluster: ClusterFile = None,
+    as_json: Json = False,
+) -> None:
+    """Return the work to the primary site, with the standby's progress. Run it again to resume."""
+    from spareplan.recovery.failover import moving
+
+    loaded = _load(cluster)
+    operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
+
+    def move(record: Record | None) -> Moved:
+        if abandon:
+            return moving.abandon(loaded, operator, record=record)
+        return moving.fail_back(loaded, operator, dry_run=dry_run, drill=drill, record=record)
+
+    _finish(loaded, move, dry_run=dry_run, abandon=abandon, as_json=as_json)
+
+
+def _finish(
+    cluster: Cluster, move: Callable[[Record | None], Moved], *, dry_run: bool, abandon: bool, as_json: bool
+) -> None:
+    from spareplan.report.failover_text import print_moved
+
+    if dry_run and abandon:
+        raise InputError("--abandon has no dry run", hint="`spareplan failover --status` shows the run.")
+    with _journal(cluster, dry_run=dry_run) as record:
+        moved = move(record)
+    show(moved, print_moved, as_json=as_json)
+    raise typer.Exit(moved.exit_status)
+
+
+@contextmanager
+def _journal(cluster: Cluster, *, dry_run: bool) -> Iterator[Record | None]:
+    """The standby's own, since the cluster file's `state_dir` may lie on the lost site's file system."""
+    from spareplan.recovery.failover.holding import section_of
+
+    if dry_run:
+        yield None
+        return
+    with Site(cluster, section_of(cluster).standby.engine, state_folder()).journal() as journal:
+        yield journal.record
+
+
+def _load(file: Path | None) -> Cluster:
+    if (cluster := cluster_if_any(file)) is None:
+        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
+    return cluster

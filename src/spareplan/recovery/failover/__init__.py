@@ -1,0 +1,1 @@
+"""Moving the work to the standby site, and back."""

@@ -1,0 +1,197 @@
+"""The built-in actions of a failover and a failback. What they need beyond names is in the cluster file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from spareplan.checkpoints.catalog.epoch_records import read_epochs
+from spareplan.checkpoints.fencing.takeover import take_over
+from spareplan.checkpoints.stores import open_store
+from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.recovery.failover import tasks
+from spareplan.recovery.failover.errands import Errand, with_status
+from spareplan.recovery.failover.holding import section_of
+from spareplan.recovery.failover.parameters import AtSite, AwaitedJobs, Jobs, OneJob, SavedJobs
+from spareplan.recovery.runbooks.actions import Action, Context, Facts
+from spareplan.recovery.serving.actions import serving_actions
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.failover import Failover, FailoverSite
+
+Parameters = TypeVar("Parameters", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class _Action(Generic[Parameters]):
+    name: str
+    parameters: type[Parameters]
+    sentence: str
+    work: Callable[[Parameters, Context], Facts]
+
+    def describe(self, parameters: Parameters, /) -> str:
+        said = dict(parameters)
+        return self.sentence.format_map(said | {"jobs": ", ".join(said.get("jobs", ())) or "no job"})
+
+    def run(self, parameters: Parameters, context: Context, /) -> Facts:
+        return self.work(parameters, context)
+
+
+class _ForService:
+    """Adds the service's name to the facts, so that the record finds them whatever the step is called."""
+
+    def __init__(self, action: Action[Any]) -> None:
+        self.name, self.parameters, self.describe = action.name, action.parameters, action.describe
+        self._action = action
+
+    def run(self, parameters: Any, context: Context, /) -> Facts:
+        return {"service": parameters.service, **self._action.run(parameters, context)}
+
+
+def built_in(cluster: Cluster) -> tuple[Action[Any], ...]:
+    """For one execution of a runbook, with those of inference."""
+    work = _Work(cluster)
+    ahead = partial(work.before_taking_over, "check"), partial(work.before_taking_over, "stop-old-jobs")
+    return (
+        _Action("fence", AtSite, "Give the stores to {site}, and fence the other site", work.fence),
+        _Action("restore", OneJob, "Restore the newest good checkpoint of {job} at {site}", work.restore),
+        _Action(
+            "resubmit", OneJob, "Submit {job} at {site}, and keep copying its checkpoints", work.resubmit
+        ),
+        _Action("await-progress", AwaitedJobs, "Wait until training goes on: {jobs}", work.await_progress),
+        _Action("check-jobs", AwaitedJobs, "Stop here unless every job trains at {site}", work.check_jobs),
+        _Action("check-site", Jobs, "Check the folder, store and engine of {site}", ahead[0]),
+        _Action("stop-old-jobs", Jobs, "Cancel what {site} still has of {jobs}", ahead[1]),
+        _Action("pre-copy", Jobs, "Copy checkpoints from {site} while training goes on", work.pre_copy),
+        _Action("save-and-stop", SavedJobs, "Save and stop {jobs} at {site}, and copy that save", work.leave),
+        *map(_ForService, serving_actions(cluster)),
+    )
+
+
+def known_of(job: str, steps: Iterable[Facts]) -> Facts:
+    """What the steps so far have found out about one job. Later ones stand."""
+    known: dict[str, Any] = {}
+    for facts in steps:
+        if facts.get("job") == job:
+            known |= facts
+        elif isinstance(several := facts.get("jobs"), dict):
+            known |= several.get(job, {})
+    return known
+
+
+def site_named(failover: Failover, name: str, jobs: Sequence[str]) -> FailoverSite:
+    """With only those jobs."""
+    sites = {site.name: site for site in (failover.primary, failover.standby)}
+    if name not in sites:
+        raise InputError(f"there is no site {quoted(name)}", hint=suggest(name, sites))
+    known = {job.name: job for job in sites[name].jobs}
+    for job in (job for job in jobs if job not in known):
+        raise InputError(
+            f"failover.jobs has no job {quoted(job)}", hint=suggest(job, known) if known else None
+        )
+    return replace(sites[name], jobs=tuple(known[job] for job in jobs))
+
+
+class _Work:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._failover = cluster, section_of(cluster)
+        self._failed: dict[str, SpareplanError] = {}
+        """In this execution. So `check-jobs` tries a job again only on a resume."""
+
+    def fence(self, step: AtSite, context: Context) -> Facts:
+        site = site_named(self._failover, step.site, ())
+        context.wait(0)
+        # The standby's store comes first, since it is the one that says who holds the work.
+        taken = take_over(self._stores(site)[::-1], site.name, reason=f"runbook run {context.run}")
+        return {"site": site.name, "epoch": taken.epoch.number}
+
+    def restore(self, step: OneJob, context: Context) -> Facts:
+        last = known_of(step.job, context.facts.values()).get("last_checkpoint")
+        facts = self._for_one("restore", step, context)
+        if last and facts["checkpoint"] != last:
+            problem = f"{last} of {step.job} could not be restored, and {facts['checkpoint']} is older"
+            self._failed[step.job] = SpareplanError(
+                problem, hint="Copy it again from the other site's folder."
+            )
+            raise self._failed[step.job]
+        return facts
+
+    def resubmit(self, step: OneJob, context: Context) -> Facts:
+        if "checkpoint" not in known_of(step.job, context.facts.values()):
+            raise SpareplanError(f"{step.job} was not restored, and is never started afresh")
+        return self._for_one("resubmit", step, context)
+
+    def await_progress(self, step: AwaitedJobs, context: Context) -> Facts:
+        known = {job: known_of(job, context.facts.values()) for job in step.jobs}
+        restored = {job: facts["checkpoint"] for job, facts in known.items() if "submitted_as" in facts}
+        errand = replace(self._held("await-progress", step.site, list(restored)), within_s=step.within)
+        facts = tasks.do(replace(errand, restored=restored), context.tell, context.wait)
+        for job, found in facts["jobs"].items():
+            if "problem" in found:
+                self._failed[job] = with_status(found["problem"], found["exit_status"])
+        return facts
+
+    def check_jobs(self, step: AwaitedJobs, context: Context) -> Facts:
+        """The steps of single jobs are optional, so that none strands another. This is where they count."""
+        behind = [job for job in step.jobs if "progress_at" not in known_of(job, context.facts.values())]
+        found = dict(context.facts)
+        again = replace(context, facts=found)
+        if untried := tuple(job for job in behind if job not in self._failed):
+            for job in untried:
+                self._catch_up(OneJob(site=step.site, job=job), again, found)
+            started = tuple(job for job in untried if job not in self._failed)
+            found["progress again"] = self.await_progress(step.model_copy(update={"jobs": started}), again)
+        if errors := [self._failed[job] for job in behind if job in self._failed]:
+            problems = "; ".join(str(error).rstrip(".") for error in errors)
+            names = ", ".join(job for job in behind if job in self._failed)
+            raise with_status(f"{names} not training at {step.site}: {problems}", errors[0].exit_status)
+        return {"jobs": {job: known_of(job, found.values()) for job in behind}}
+
+    def _catch_up(self, step: OneJob, context: Context, found: dict[str, Facts]) -> None:
+        try:
+            if "checkpoint" not in known_of(step.job, found.values()):
+                found[f"restore {step.job}"] = self.restore(step, context)
+            found[f"resubmit {step.job}"] = self.resubmit(step, context)
+        except SpareplanError as error:
+            self._failed[step.job] = error
+
+    def before_taking_over(self, task: str, step: Jobs, context: Context) -> Facts:
+        site = site_named(self._failover, step.site, step.jobs)
+        epochs = read_epochs(open_store(self._failover.standby.store))
+        epoch = epochs.number + (epochs.current is None or epochs.current.site != site.name)
+        errand = Errand(task, site, epoch, self._stores(site), policy=self._cluster.kubernetes)
+        return tasks.do(errand, context.tell, context.wait)
+
+    def pre_copy(self, step: Jobs, context: Context) -> Facts:
+        return tasks.do(self._to_both("pre-copy", step), context.tell, context.wait)
+
+    def leave(self, step: SavedJobs, context: Context) -> Facts:
+        errand = replace(self._to_both("save-and-stop", step), within_s=step.within)
+        return tasks.do(errand, context.tell, context.wait)
+
+    def _for_one(self, task: str, step: OneJob, context: Context) -> Facts:
+        try:
+            return tasks.do(self._held(task, step.site, [step.job]), context.tell, context.wait)
+        except SpareplanError as error:
+            self._failed[step.job] = error
+            raise
+
+    def _to_both(self, task: str, step: Jobs) -> Errand:
+        errand = self._held(task, step.site, step.jobs)
+        return replace(errand, stores=tuple(dict.fromkeys([*errand.stores, self._failover.primary.store])))
+
+    def _held(self, task: str, name: str, jobs: Sequence[str]) -> Errand:
+        """Whatever a runbook's edits, no job is started at a site that does not hold the stores."""
+        site = site_named(self._failover, name, jobs)
+        epochs = read_epochs(open_store(self._failover.standby.store))
+        if not epochs.number:
+            raise SpareplanError("no site has been fenced yet", hint="Put a fence step before this one.")
+        epochs.require(site.name)
+        return Errand(task, site, epochs.number, self._stores(site), policy=self._cluster.kubernetes)
+
+    def _stores(self, site: FailoverSite) -> tuple[str, ...]:
+        """The standby never waits for the primary's."""
+        return tuple(dict.fromkeys([site.store, self._failover.standby.store]))

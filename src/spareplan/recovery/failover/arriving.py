@@ -1,0 +1,98 @@
+"""Errands at the site that takes the work: clearing its folders, restoring, and seeing training go on."""
+
+from __future__ import annotations
+
+import time
+
+from spareplan.checkpoints.fencing.folders import set_aside
+from spareplan.checkpoints.restoring.choice import Wanted
+from spareplan.checkpoints.restoring.restore import restore
+from spareplan.checkpoints.stores import open_store
+from spareplan.fleet import words
+from spareplan.fleet.errors import SpareplanError
+from spareplan.recovery.failover import jobs
+from spareplan.recovery.failover.errands import Errand, Tell
+from spareplan.recovery.failover.jobs import POLL_S, Placed, Wait
+from spareplan.recovery.failover.progress import Progress, ProgressWatch
+from spareplan.recovery.runbooks.actions import Facts
+
+
+def check(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    for store in errand.stores:
+        open_store(store).check()
+    for placed in errand.jobs:
+        wait(0)
+        jobs.try_submitting(placed)
+    return {}
+
+
+def stop_old_jobs(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    """Once the site holds the stores again, nothing could tell an old job's saves from the new one's."""
+    stopped = ", ".join(name for placed in errand.jobs for name in jobs.stop_earlier(placed, wait))
+    if stopped:
+        tell(f"Stopped {stopped}, which {errand.site.name} still had from before.")
+    return {"stopped": stopped}
+
+
+def fetch(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    (placed,) = errand.jobs
+    job, site = placed.job, errand.site.name
+    stop_old_jobs(errand, tell, wait)
+    wait(0)
+    aside = set_aside(job.checkpoints, errand.stores, site, completion=placed.completion)
+    if aside.to:
+        tell(f"Set aside {words.count(len(aside.names), 'stale checkpoint')} in {aside.to}.")
+    restored = restore(errand.stores, job.checkpoints, Wanted(job.name), site=site)
+    for warning in restored.warnings:
+        tell(f"warning: {warning}")
+    return {
+        "job": job.name,
+        "checkpoint": restored.name,
+        "step": restored.step,
+        "saved_at": restored.saved_at.timestamp(),
+        "size_bytes": restored.size_bytes,
+        "fell_back": restored.fell_back,
+    }
+
+
+def resubmit(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    (placed,) = errand.jobs
+    start(placed, errand, wait)
+    return {"job": placed.job.name, "submitted_as": placed.name, "folder": str(placed.folder)}
+
+
+def start(placed: Placed, errand: Errand, wait: Wait) -> None:
+    jobs.keep_synced(placed, errand.stores)
+    jobs.submit(placed, wait)
+
+
+def await_progress(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    """All jobs at once, so that one in a queue adds nothing to another's time. A job's failure is a fact."""
+    deadline, found = time.monotonic() + errand.within_s, {}
+    watches = [ProgressWatch(each, errand.restored[each.job.name]) for each in errand.jobs]
+    while watches:
+        for watch in watches:
+            name = watch.placed.job.name
+            try:
+                if progress := _look(watch, late=time.monotonic() >= deadline):
+                    found[name] = {"progress_at": progress.at, "evidence": progress.evidence}
+                    tell(f"{name} trains again. The evidence is {progress.evidence}.")
+            except SpareplanError as error:
+                found[name] = {"problem": str(error), "exit_status": error.exit_status}
+        watches = [watch for watch in watches if watch.placed.job.name not in found]
+        wait(POLL_S if watches else 0)
+    return {"jobs": found}
+
+
+def _look(watch: ProgressWatch, *, late: bool) -> Progress | None:
+    placed = watch.placed
+    if not placed.agent.running:
+        problem = f"the checkpoints of {placed.job.name} are not being copied: {placed.agent.last_line}"
+        raise SpareplanError(problem.rstrip("."), path=placed.agent.log)
+    progress = watch.look()
+    if late and not progress:
+        raise SpareplanError(
+            f"{placed.job.name} has shown no progress at {placed.site.name} in time",
+            hint="It is left as it is, and may only be waiting for nodes.",
+        )
+    return progress

@@ -1,0 +1,133 @@
+"""Work that needs a site's own folders and scheduler, and how it gets there.
+
+With `via`, the errand goes as one line of JSON to `spareplan runbook errand` at the site, so nothing passes
+through a remote shell and the site needs no cluster file. The far end gives up when its input closes.
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from spareplan.checkpoints.stores.patience import in_background
+from spareplan.fleet.errors import InputError, SpareplanError, UnreachableError
+from spareplan.recovery.failover.jobs import POLL_S, Placed, Wait
+from spareplan.recovery.runbooks.actions import Facts
+from spareplan.spec.failover import FailoverSite
+from spareplan.spec.kubernetes import KubernetesPolicy
+
+VERSION = 1
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Errand:
+    task: str
+    site: FailoverSite
+    """With only the jobs that the errand is about."""
+    epoch: int
+    """In which the site runs those jobs, or will."""
+    stores: tuple[str, ...]
+    """The site's own, and then the other site's unless that site is lost."""
+    within_s: float = 0.0
+    restored: Mapping[str, str] = field(default_factory=dict)
+    """The name of the checkpoint from which each job resumed."""
+    policy: KubernetesPolicy = field(default_factory=KubernetesPolicy)
+    version: int = VERSION
+
+    @property
+    def jobs(self) -> list[Placed]:
+        return [Placed(self.site, job, self.epoch, self.policy) for job in self.site.jobs]
+
+
+Task = Callable[[Errand, Tell, Wait], Facts]
+
+
+def send(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    site = errand.site
+    silent = f"{site.name} could not be reached with {site.via[0]}"
+    try:
+        child = subprocess.Popen(
+            [*site.via, "runbook", "errand"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise UnreachableError(f"{silent}: {error.strerror}") from error
+    requests, output, errors = (cast("IO[bytes]", it) for it in (child.stdin, child.stdout, child.stderr))
+    answer, complaint = in_background(lambda: _listen(output, tell)), in_background(errors.read)
+    try:
+        with suppress(BrokenPipeError):
+            requests.write(TypeAdapter(Errand).dump_json(errand) + b"\n")
+            requests.flush()
+        while not answer.done():
+            wait(POLL_S / 4)
+    finally:
+        with suppress(BrokenPipeError):
+            requests.close()
+        child.kill()
+        child.wait()
+    if (result := answer.result()) is not None:
+        return result
+    with suppress(TimeoutError):
+        if said := complaint.result(1.0).decode(errors="replace").strip():
+            silent = f"{silent}: {said.splitlines()[-1].rstrip('.')}"
+    raise UnreachableError(silent, hint="Check `via`. It must not ask for a password.")
+
+
+def _listen(output: IO[bytes], tell: Tell) -> Facts | None:
+    """Lines that are not ours, such as a login banner, are passed over."""
+    for line in output:
+        with suppress(ValueError):
+            match json.loads(line):
+                case {"tell": str(sentence)}:
+                    tell(sentence)
+                case {"facts": dict(facts)}:
+                    return facts
+                case {"problem": str(problem), "exit_status": int(status)}:
+                    raise with_status(problem, status)
+    return None
+
+
+def serve(do: Task, requests: IO[bytes], answers: IO[str]) -> None:
+    """The far end of `send`. `requests` must be unbuffered, since a thread reads it as the process ends."""
+    closed = threading.Event()
+
+    def answer(**fields: object) -> None:
+        with suppress(OSError):
+            print(json.dumps(fields), file=answers, flush=True)
+
+    def wait(seconds: float) -> None:
+        if closed.wait(seconds):
+            raise SpareplanError("whoever sent this errand has gone")
+
+    try:
+        errand = _read(requests.readline())
+        in_background(requests.read).add_done_callback(lambda _: closed.set())
+        answer(facts=do(errand, lambda sentence: answer(tell=sentence), wait))
+    except SpareplanError as error:
+        answer(problem=str(error), exit_status=error.exit_status)
+
+
+def _read(line: bytes) -> Errand:
+    with suppress(ValidationError):
+        if (errand := TypeAdapter(Errand).validate_json(line)).version == VERSION:
+            return errand
+    raise InputError(
+        "this is no errand that this Spareplan knows", hint="Run the same version at both sites."
+    )
+
+
+def with_status(problem: str, exit_status: int) -> SpareplanError:
+    """An error that was raised elsewhere, and of which only these two are known."""
+    error = SpareplanError(problem.rstrip("."))
+    error.exit_status = exit_status
+    return error

@@ -1,0 +1,221 @@
+"""One training job at one site, in one epoch. Everything here is safe to repeat after a crash.
+
+Nothing is remembered between calls: the run's folder, the locks and the engine say what has been done.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from spareplan.checkpoints.scanning.memory import Memory
+from spareplan.checkpoints.scanning.results import Completion, Scan
+from spareplan.checkpoints.scanning.scan import scan
+from spareplan.engines.runs.folder import RunFolder
+from spareplan.engines.runs.roster import Ending
+from spareplan.fleet.errors import SpareplanError, UnreachableError
+from spareplan.recovery.failover.detached import SPAREPLAN, Detached
+from spareplan.recovery.failover.schedulers import Scheduler, scheduler_of, state_dir
+from spareplan.spec.failover import FailoverSite, SiteJob
+from spareplan.spec.kubernetes import KubernetesPolicy
+
+Wait = Callable[[float], None]
+"""Sleeps, and raises once the caller should give up."""
+
+POLL_S = 0.2
+_SITE = "SPAREPLAN_SITE"
+_ASK_AGAIN_S = 1.0
+_RUN_TIMEOUT_S = 300.0
+_PRETEND_SYNC_POLL = "0.5s"
+
+
+@dataclass(frozen=True)
+class Placed:
+    site: FailoverSite
+    job: SiteJob
+    epoch: int
+    policy: KubernetesPolicy = field(default_factory=KubernetesPolicy)
+
+    @property
+    def name(self) -> str:
+        """On the engine. The epoch in it tells the job from a zombie, even where sites share a scheduler."""
+        return f"{self.job.name}-epoch-{self.epoch}"
+
+    @property
+    def folder(self) -> Path:
+        return self.site.folder / self.job.name / f"epoch-{self.epoch}"
+
+    @property
+    def supervisor(self) -> Detached:
+        return Detached(self.folder, "supervisor")
+
+    @property
+    def agent(self) -> Detached:
+        return Detached(self.folder, "sync")
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        return scheduler_of(self.site, self.job, self.policy)
+
+    @property
+    def completion(self) -> Completion:
+        return Completion(self.job.marker, allow_nan=self.job.allow_nan)
+
+    def scan(self) -> Scan:
+        memory = Memory.of(self.job.checkpoints, state_dir(self.site))
+        return scan(self.job.checkpoints, completion=self.completion, memory=memory, newest_only=True)
+
+    @property
+    def run(self) -> RunFolder | None:
+        """The last that was begun. Kubernetes has none."""
+        begun = max(self.folder.glob("run-*/run.json"), key=lambda it: it.stat().st_mtime_ns, default=None)
+        return RunFolder(begun.parent) if begun else None
+
+    @property
+    def ending(self) -> Ending | None:
+        if self.site.engine != "kubernetes":
+            return run.roster().ending if (run := self.run) else None
+        from spareplan.recovery.failover.on_kubernetes import KubernetesScheduler
+
+        assert isinstance(self.scheduler, KubernetesScheduler)
+        job = self.scheduler.find(self.name)
+        if job and job.failure:
+            return Ending(1, f"The Job has failed: {job.failure}")
+        return Ending(0, "Every worker has finished.") if job and job.complete else None
+
+
+def submit(placed: Placed, wait: Wait) -> None:
+    """Returns once the engine has the job. Only one that failed or was cancelled is submitted again."""
+    if placed.site.engine == "kubernetes":
+        _submit_job(placed, wait)
+        return
+    supervisor = placed.supervisor
+    while (ending := placed.ending) and supervisor.running:
+        wait(POLL_S)
+    if ending and not ending.status:
+        return
+    run = placed.run
+    failed = run.path if run and ending else None
+    wait(0)
+    arguments = ["run", "--attach", str(run.path)] if run and not ending else _run_arguments(placed)
+    supervisor.start(arguments, placed.job.directory, _environment(placed.site))
+    while True:
+        alive, run = supervisor.running, placed.run
+        if run and run.path != failed:
+            if (ending := run.roster().ending) and ending.status:
+                raise failure(placed, ending)
+            if ending or placed.name in placed.scheduler.names():
+                return
+        if not alive:
+            raise SpareplanError(f"{placed.job.name} was not submitted: {supervisor.last_line.rstrip('.')}")
+        wait(_ASK_AGAIN_S if run and placed.site.engine == "slurm" else POLL_S)
+
+
+def try_submitting(placed: Placed) -> None:
+    """Raises if the engine is silent, or would refuse the job. Nothing is submitted."""
+    _run(placed, "--dry-run")
+
+
+def keep_synced(placed: Placed, stores: Sequence[str]) -> None:
+    job = placed.job
+    arguments = ["ckpt", "sync", str(job.checkpoints), *stores, "--watch", f"--run={job.name}"]
+    arguments += [f"--site={placed.site.name}", f"--state-dir={state_dir(placed.site)}"]
+    arguments += [f"--keep={job.keep}"] if job.keep else []
+    arguments += [f"--marker={job.marker}"] if job.marker else []
+    arguments += [f"--allow-nan={pattern}" for pattern in job.allow_nan]
+    arguments += [f"--poll={_PRETEND_SYNC_POLL}"] if placed.site.engine == "local" else []
+    placed.agent.start(arguments, placed.folder, os.environ)
+
+
+def stop(placed: Placed, wait: Wait) -> None:
+    """Returns once nothing of the job is left. Its agent goes on."""
+    _end(placed, lambda name: name == placed.name, wait, lambda: placed.supervisor.running)
+
+
+def stop_earlier(placed: Placed, wait: Wait) -> list[str]:
+    """Ends the job as it was started by hand or in an earlier epoch, and returns the names that it found."""
+    pattern = re.compile(rf"{re.escape(placed.job.name)}(?:-epoch-(\d+))?")
+    for folder in placed.folder.parent.glob("epoch-*"):
+        if (number := folder.name.removeprefix("epoch-")).isdecimal() and int(number) < placed.epoch:
+            Detached(folder, "sync").terminate()
+
+    def is_earlier(name: str) -> bool:
+        found = pattern.fullmatch(name)
+        return found is not None and int(found[1] or -1) < placed.epoch
+
+    return _end(placed, is_earlier, wait, lambda: False)
+
+
+def failure(placed: Placed, ending: Ending) -> SpareplanError:
+    run = placed.run
+    return SpareplanError(
+        f"{placed.job.name} has stopped at {placed.site.name}: {ending.reason.rstrip('.')}",
+        hint=f"See {run.path / 'logs'}." if run else "See `kubectl logs`.",
+    )
+
+
+def _end(placed: Placed, chosen: Callable[[str], bool], wait: Wait, lingers: Callable[[], bool]) -> list[str]:
+    ended: set[str] = set()
+    while (names := set(filter(chosen, placed.scheduler.names()))) or lingers():
+        wait(0)
+        for name in names:
+            placed.scheduler.cancel(name)
+        ended |= names
+        wait(POLL_S if placed.site.engine == "local" else _ASK_AGAIN_S)
+    return sorted(ended)
+
+
+def _submit_job(placed: Placed, wait: Wait) -> None:
+    """The API server refuses a second Job of the name."""
+    ending = placed.ending
+    if ending and ending.status:
+        placed.scheduler.cancel(placed.name)
+        while placed.ending:
+            wait(_ASK_AGAIN_S)
+    elif ending or placed.name in placed.scheduler.names():
+        return
+    wait(0)
+    _run(placed)
+
+
+def _run(placed: Placed, *more: str) -> None:
+    try:
+        done = subprocess.run(
+            [*SPAREPLAN, *_run_arguments(placed, *more)],
+            cwd=placed.job.directory,
+            env=_environment(placed.site),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_RUN_TIMEOUT_S,
+            check=False,
+        )
+    except OSError as error:
+        raise UnreachableError(f"cannot be entered: {error.strerror}", path=placed.job.directory) from error
+    except subprocess.TimeoutExpired:
+        raise UnreachableError(f"the engine of {placed.site.name} did not answer") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").rpartition("error: ")[2].strip().rstrip(".")
+        kind = UnreachableError if done.returncode == UnreachableError.exit_status else SpareplanError
+        raise kind(f"{placed.job.name} cannot be submitted at {placed.site.name}: {said}")
+
+
+def _run_arguments(placed: Placed, *more: str) -> list[str]:
+    job = placed.job
+    return [
+        *("run", *more, f"--engine={placed.site.engine}", f"--name={placed.name}"),
+        *(f"--slices={job.slices}", f"--slice={job.slice}", f"--spares={job.spares}"),
+        # In an emergency, a start without spares is better than none.
+        *("--min-spares=0", f"--checkpoint-signal={job.checkpoint_signal}", f"--runs-dir={placed.folder}"),
+        *([f"--env={_SITE}={placed.site.name}"] if placed.site.engine == "kubernetes" else []),
+        *(*job.options, "--", *job.command),
+    ]
+
+
+def _environment(site: FailoverSite) -> dict[str, str]:
+    own = {"SPAREPLAN_STATE_DIR": str(state_dir(site))} if site.engine == "local" else {}
+    return {**os.environ, **own, _SITE: site.name}

@@ -1,0 +1,238 @@
+"""Failing over, failing back, and where the two sites stand."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from spareplan.checkpoints.catalog.epoch_records import read_epochs
+from spareplan.checkpoints.restoring.choice import NothingToRestoreError, Wanted
+from spareplan.checkpoints.restoring.restore import newest
+from spareplan.checkpoints.stores import Store, open_store
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError, SpareplanError
+from spareplan.history.drill_records import DrillRecord, Outcome, new_id
+from spareplan.journal.events import Event
+from spareplan.recovery.drills.keeping import keep
+from spareplan.recovery.failover.actions import built_in
+from spareplan.recovery.failover.generating import FAILBACK, FAILOVER, generated
+from spareplan.recovery.failover.holding import Holder, holder, last_sign_of_life, section_of, seems_alive
+from spareplan.recovery.failover.measuring import record_of
+from spareplan.recovery.failover.runbook_files import drift, site_runbook
+from spareplan.recovery.runbooks import executor
+from spareplan.recovery.runbooks.actions import Facts
+from spareplan.recovery.runbooks.operator import Operator
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Runbook
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.drills import Drill
+from spareplan.spec.failover import Failover
+
+Record = Callable[[Event], None]
+_CLOCKS_S = 1.0
+_OPEN = ("unfinished", "waiting", "failed")
+
+
+@dataclass(frozen=True)
+class Restorable:
+    """A job's newest good copy in the standby's store, by its manifest. Only a restore reads its bytes."""
+
+    job: str
+    checkpoint: str | None = None
+    step: int | None = None
+    age_s: float | None = None
+    problem: str | None = None
+    _exit_status: int = 0
+
+    @property
+    def sentence(self) -> str:
+        if self.age_s is None:
+            return f"{self.job} cannot be restored: {self.problem}"
+        return f"{self.job} would resume from {self.checkpoint}, saved {words.duration(self.age_s)} ago."
+
+
+@dataclass(frozen=True)
+class Standing:
+    holder: Holder
+    checkpoints: tuple[Restorable, ...]
+    run: Run | None
+    """The latest failover or failback, finished or not."""
+
+
+@dataclass(frozen=True)
+class Moved:
+    holder: Holder
+    """Afterwards."""
+    checkpoints: tuple[Restorable, ...] = ()
+    """As they were beforehand."""
+    warnings: tuple[str, ...] = ()
+    run: Run | None = None
+    """None if the site held the work already, and nothing was done."""
+    record: DrillRecord | None = None
+    record_kept_in: tuple[str, ...] = ()
+    exit_status: int = 0
+
+
+def standing(cluster: Cluster) -> Standing:
+    """It asks only the standby's store."""
+    failover = section_of(cluster)
+    store = open_store(failover.standby.store)
+    held = holder(failover, read_epochs(store))
+    restorable = tuple(_restorable(failover, job.name) for job in failover.standby.jobs)
+    return Standing(held, restorable, executor.latest_run(store))
+
+
+def fail_over(
+    cluster: Cluster,
+    operator: Operator,
+    *,
+    dry_run: bool = False,
+    lost_at: float | None = None,
+    drill: bool = False,
+    record: Record | None = None,
+) -> Moved:
+    """Starts or resumes. `lost_at` is when the primary was lost, in seconds since 1970."""
+    failover, before = section_of(cluster), standing(cluster)
+    if lost_at is not None and lost_at > time.time():
+        raise InputError("the loss lies in the future", path="--lost-at", hint="Check the time zone.")
+    if _is_settled(before, failover.standby.name):
+        return Moved(before.holder, before.checkpoints)
+    sign = last_sign_of_life(failover)
+    alive = seems_alive(failover) if before.holder.site != failover.standby.name else ()
+    warnings = [*alive, *_doubts_about(lost_at, sign, before.run)]
+    if not _is_open(before.run) and not dry_run:
+        _refuse_if_pointless(cluster, before)
+        for each in before.checkpoints:
+            operator.tell(each.sentence)
+    given = {
+        "lost_at": sign if lost_at is None else lost_at,
+        "lost_at_stated": lost_at is not None,
+        "drill": drill,
+        "record": new_id(Drill.LOSE_SITE, datetime.now(UTC)),
+    }
+    moved = _Move(cluster, operator, FAILOVER, dry_run, record).make(before, given, warnings)
+    worst = max((each._exit_status for each in before.checkpoints), default=0)
+    return replace(moved, exit_status=moved.exit_status or worst) if dry_run else moved
+
+
+def fail_back(
+    cluster: Cluster,
+    operator: Operator,
+    *,
+    dry_run: bool = False,
+    drill: bool = False,
+    record: Record | None = None,
+) -> Moved:
+    """Starts or resumes."""
+    failover, before = section_of(cluster), standing(cluster)
+    never_left = before.holder.epoch == 0 and not _is_open(before.run)
+    if never_left or _is_settled(before, failover.primary.name):
+        return Moved(before.holder, before.checkpoints)
+    given = {"drill": drill, "record": new_id(Drill.FAILBACK, datetime.now(UTC))}
+    return _Move(cluster, operator, FAILBACK, dry_run, record).make(before, given, [])
+
+
+def abandon(cluster: Cluster, operator: Operator, *, record: Record | None = None) -> Moved:
+    """Gives up the unfinished run. Nothing that it did is undone."""
+    store = open_store(section_of(cluster).standby.store)
+    return _concluded(cluster, store, executor.abandon(store, operator, record=record), operator)
+
+
+@dataclass(frozen=True)
+class _Move:
+    cluster: Cluster
+    operator: Operator
+    name: str
+    dry_run: bool
+    record: Record | None
+
+    def make(self, before: Standing, given: Facts, warnings: list[str]) -> Moved:
+        cluster = self.cluster
+        store = open_store(section_of(cluster).standby.store)
+        runbook = self._runbook(store, warnings)
+        for warning in warnings:
+            self.operator.tell(f"warning: {warning}")
+        run = executor.execute(
+            runbook,
+            built_in(cluster),
+            store,
+            self.operator,
+            dry_run=self.dry_run,
+            given=given,
+            record=self.record,
+        )
+        moved = (
+            Moved(before.holder, run=run) if self.dry_run else _concluded(cluster, store, run, self.operator)
+        )
+        return replace(moved, checkpoints=before.checkpoints, warnings=(*warnings, *moved.warnings))
+
+    def _runbook(self, store: Store, warnings: list[str]) -> Runbook:
+        """A host without the site's file must still be able to act, and to resume."""
+        if runbook := site_runbook(self.cluster, self.name):
+            warnings += [f"{runbook.path}: {each}" for each in drift(self.cluster, runbook)]
+            return runbook
+        usual, begun = generated(self.cluster, self.name), executor.unfinished_runbook(store)
+        beside = self.cluster.path.with_name(f"{self.name}.yaml")
+        if begun and begun.name == self.name:
+            return replace(begun, path=beside)
+        warnings.append(f"There is no {usual.path}, so the steps come from the cluster file.")
+        return replace(usual, path=beside)
+
+
+def _concluded(cluster: Cluster, store: Store, run: Run, operator: Operator) -> Moved:
+    failover, problems = section_of(cluster), list[str]()
+    try:
+        held = holder(failover, read_epochs(store))
+    except SpareplanError as error:
+        held = Holder(None, 0, None, str(error))
+    if run.runbook not in (FAILOVER, FAILBACK) or "record" not in run.given:
+        return Moved(held, run=run, exit_status=run.exit_status)
+    record = record_of(cluster, run)
+    kept = keep(cluster, record, store)
+    problems += kept.problems
+    for problem in problems:
+        operator.tell(f"warning: {problem}")
+    exit_status = run.exit_status or int(record.outcome is Outcome.FAILED)
+    return Moved(held, (), tuple(problems), run, record, kept.places, exit_status)
+
+
+def _is_open(run: Run | None) -> bool:
+    return run is not None and run.state in _OPEN
+
+
+def _is_settled(before: Standing, site: str) -> bool:
+    """After an abandoned run the site may hold the stores with its jobs stopped, so it may try again."""
+    return before.holder.site == site and (before.run is None or before.run.state == "done")
+
+
+def _doubts_about(lost_at: float | None, sign: float | None, run: Run | None) -> Iterator[str]:
+    if lost_at is None:
+        return
+    if run and _is_open(run):
+        if not run.given.get("lost_at_stated"):
+            yield "--lost-at is ignored, since this run began without it."
+    elif sign is not None and sign > lost_at + _CLOCKS_S:
+        yield f"The primary committed a copy {words.duration(sign - lost_at)} after the stated loss."
+
+
+def _refuse_if_pointless(cluster: Cluster, before: Standing) -> None:
+    """An empty store may be the wrong one, and a fence would then only do harm."""
+    empty = [each for each in before.checkpoints if each._exit_status == NothingToRestoreError.exit_status]
+    if empty and len(empty) == len(before.checkpoints) and not cluster.serving:
+        raise NothingToRestoreError(
+            "no job has a checkpoint to restore, so nothing was done",
+            path=open_store(section_of(cluster).standby.store).address,
+            hint="The primary must copy to this store, with `ckpt sync --run JOB`.",
+        )
+
+
+def _restorable(failover: Failover, job: str) -> Restorable:
+    try:
+        manifest = newest([failover.standby.store], Wanted(job))
+    except SpareplanError as error:
+        return Restorable(job, problem=str(error), _exit_status=error.exit_status)
+    return Restorable(
+        job, manifest.name, manifest.step, max(0.0, time.time() - manifest.saved_at.timestamp())
+    )
