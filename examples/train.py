@@ -73,7 +73,8 @@ def train(options, rank):
             schedule.step()
             logging.info("step %d loss %.4f", step, loss.item())
             time.sleep(max(0, started + options.pace - time.monotonic()))
-            checkpointer.after_step(step)
+            if checkpointer.after_step(step) and options.stop_on_signal:
+                break
     return model
 
 
@@ -95,6 +96,9 @@ def main():
     parser.add_argument("--steps", type=int, default=200, help="the last step (default: %(default)s)")
     parser.add_argument("--every", type=int, default=20, help="steps between saves (default: %(default)s)")
     parser.add_argument("--pace", type=float, default=0, metavar="SECONDS", help="the least time for a step")
+    parser.add_argument(
+        "--stop-on-signal", action="store_true", help="stop after the save that SIGUSR1 asks for"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--digest", action="store_true", help="print the SHA-256 of the final weights")
     options = parser.parse_args()

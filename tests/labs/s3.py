@@ -146,9 +146,9 @@ def _stores_an_object(server):
 
 
 @contextmanager
-def running_minio(folder, data=None, ca_bundle=None):
+def running_minio(folder, data=None, ca_bundle=None, port=None):
     """It speaks TLS if `folder` holds certs/public.crt and certs/private.key."""
-    server = Server(*_free_ports(1), ca_bundle)
+    server = Server(port or _free_ports(1)[0], ca_bundle)
     command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{server.port}"]
     environment = {
         "MINIO_ROOT_USER": KEY_ID,
