@@ -136,7 +136,7 @@ class ServingLab:
                 "reload": [sys.executable, "-S", "-c", RELOAD, "{host}:{port}"],
             }
             if not stores:
-                Path(service[role]["store"]).mkdir()
+                Path(service[role]["store"]).mkdir(exist_ok=True)
         self.section = {"haproxy_folder": str(self._short), "services": [service]}
         self.config = self.folder / "haproxy.cfg"
 

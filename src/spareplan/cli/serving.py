@@ -116,7 +116,7 @@ def follow(
         )
         if watch:
             _watch(lambda: followed_lines(follower.step()), poll, json)
-        state = follower.step()
+        state = follower.catch_up()
     show(state, lambda it: _say(followed_lines(it)), as_json=json)
     raise typer.Exit(state.exit_status)
 

@@ -27,6 +27,7 @@ from spareplan.spec.serving import Server, Service
 
 CURRENT = "current"
 _RETRY_S = 60.0
+_LOOK_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Follower:
 
     def step(self) -> Followed:
         """One pass. It waits for a fetch and for a reload command, but not for a turn or a server."""
-        holdings = releases.read_holdings(self._service, create=False)
+        holdings = releases.read_holdings(self._service)
         memory = self._site.folder / f".spareplan-{releases.label(self._service)}.json"
         with alone_with(memory):
             release = self._newest(memory, holdings)
@@ -93,6 +94,14 @@ class Follower:
         return Followed(
             self._service.name, self._site.name, release.weights, folder, states, failures, tuple(problems)
         )
+
+    def catch_up(self) -> Followed:
+        """Passes until the servers that were reloaded are back, or have had their time."""
+        state = self.step()
+        while self._reloaded_at and self._site.reload:
+            time.sleep(_LOOK_S)
+            state = self.step()
+        return state
 
     def _newest(self, memory: Path, holdings: Sequence[Holding]) -> Release:
         before = recall(memory)
@@ -111,11 +120,16 @@ class Follower:
         """A folder that is there already is read again, and replaced if it is damaged."""
         nearest_first = sorted(holdings, key=lambda holding: holding.site is not self._site)
         stores = [holding.site.store for holding in nearest_first if not holding.error]
-        if not stores:
-            raise UnreachableError("no store answers", hint="The servers keep what they have.")
         wanted = Wanted(run_name(self._service), release.weights)
-        restore(stores, self._site.folder, wanted, replace=True, on_progress=self._on_progress)
-        self._tell(f"{release.weights} is verified in {self._site.folder}")
+        try:
+            if not stores:
+                raise UnreachableError("no store answers", hint="The servers keep what they have.")
+            restore(stores, self._site.folder, wanted, replace=True, on_progress=self._on_progress)
+            self._tell(f"{release.weights} is verified in {self._site.folder}")
+        except (UnreachableError, NothingToRestoreError):
+            if self._current() != release.weights:
+                raise
+            self._tell(f"no store has {release.weights} just now, so the folder is kept as it was verified")
         self._release, self._reloaded_at, self._failed = release.id, {}, {}
         # A silent server that starts from the right folder needs no reload: it may be loading, or busy.
         self._untold = set() if self._current() == release.weights else set(self._servers)
@@ -162,7 +176,7 @@ class Follower:
             return report.problem
         if server in self._reloaded_at:
             if now - self._reloaded_at[server] < service.reload_timeout_s:
-                return "loading"
+                return "yet to load the version"
             del self._reloaded_at[server]
             self._failed[server] = now, f"it did not load in {words.duration(service.reload_timeout_s)}"
         if server in self._failed and now - self._failed[server][0] < _RETRY_S:
@@ -180,7 +194,7 @@ class Follower:
             return "its reload failed"
         self._untold.discard(server)
         self._reloaded_at[server] = time.monotonic()
-        return "loading"
+        return "yet to load the version"
 
     def _obstacle(self, report: Report, release: Release, front: Front | None) -> str:
         """A server that may be in traffic reloads only in its turn."""
@@ -214,7 +228,7 @@ class Follower:
 
     def _current(self) -> str | None:
         link = self._site.folder / CURRENT
-        return str(link.readlink()) if link.is_symlink() else None
+        return str(link.readlink()) if link.is_symlink() and link.is_dir() else None
 
     def _switch(self, weights: str) -> None:
         """One rename, so a server that starts finds the old version or the new."""

@@ -63,7 +63,7 @@ def publish(
 ) -> Published:
     """Nothing is released until every store, but that of the site named in `without`, has a verified copy."""
     files = _files(source)
-    holdings = _holdings(service, without, create=not dry_run)
+    holdings = _holdings(service, without)
     verdict = check_copy(source.resolve(), allow_nan=allow_nan)
     if verdict.status is not Status.GOOD:
         raise DamagedError(f"these weights are {verdict.status}: {verdict.reason}", path=source)
@@ -90,7 +90,7 @@ def roll_back(
     on_progress: OnProgress | None = None,
 ) -> Published:
     """Release a stored version again: by default the one before."""
-    holdings = _holdings(service, without, create=False)
+    holdings = _holdings(service, without)
     last = releases.newest(holding.release for holding in holdings)
     weights = to or (last.previous if last else None)
     if weights is None:
@@ -134,7 +134,7 @@ def _release(
     dry_run: bool,
 ) -> Published:
     # Copying may have taken an hour, in which a rollout ended or someone else published.
-    holdings = holdings if dry_run else _holdings(service, without, create=False)
+    holdings = holdings if dry_run else _holdings(service, without)
     last = releases.newest(holding.release for holding in holdings)
     same = last if last and last.weights == copy.name else None
     release: Release = same or releases.next_release(copy.name, last, datetime.now(UTC))
@@ -145,9 +145,9 @@ def _release(
     )
 
 
-def _holdings(service: Service, without: str | None, *, create: bool) -> list[Holding]:
+def _holdings(service: Service, without: str | None) -> list[Holding]:
     left_out = service.site(without) if without is not None else None
-    holdings = [one for one in releases.read_holdings(service, create=create) if one.site != left_out]
+    holdings = [one for one in releases.read_holdings(service) if one.site != left_out]
     for holding in holdings:
         if isinstance(holding.error, UnreachableError) and without is None:
             holding.error.add_note(

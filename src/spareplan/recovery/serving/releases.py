@@ -100,9 +100,9 @@ def from_fields(fields: Fields) -> Release:
     return release
 
 
-def read_holdings(service: Service, *, create: bool = False) -> list[Holding]:
+def read_holdings(service: Service) -> list[Holding]:
     """Both stores are asked at once."""
-    stores = [open_store(site.store, create=create, patience=_BRIEF) for site in service.sites]
+    stores = [open_store(site.store, patience=_BRIEF) for site in service.sites]
     asked = [
         in_background(partial(_holding, service, *pair)) for pair in zip(service.sites, stores, strict=True)
     ]
@@ -122,7 +122,12 @@ def pass_on(service: Service, holdings: Sequence[Holding], release: Release) -> 
 def mark_ready(service: Service, holdings: Sequence[Holding], release: Release, server: str) -> None:
     """Tell the gate that the server has the files, and someone to reload it."""
     key = f"{_ready(service, release)}/{server}.json"
-    _in_each(holdings, lambda store: store.stat(key) or store.write(key, records.encode({"server": server})))
+
+    def mark(store: Store) -> None:
+        if not store.stat(key):
+            store.write(key, records.encode({"server": server}))
+
+    _in_each(holdings, mark)
 
 
 def unmark_ready(service: Service, holdings: Sequence[Holding], release: Release, server: str) -> None:

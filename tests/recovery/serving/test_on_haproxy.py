@@ -1,0 +1,175 @@
+"""Real HAProxy under steady load. benchmarks/serving.py times the same faults."""
+
+import http.client
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from spareplan.recovery.runbooks.actions import Context
+from spareplan.recovery.serving.actions import serving_actions
+from spareplan.recovery.serving.asking import SERVER_HEADER, ask_front, send_request
+from spareplan.recovery.serving.following import Follower
+from spareplan.recovery.serving.gate import tend_gate
+from spareplan.recovery.serving.status import weights_status
+from spareplan.recovery.serving.traffic import move_traffic
+from tests.labs.haproxy import haproxy_command
+from tests.labs.slurm import wait_until
+
+pytestmark = pytest.mark.sites
+
+
+def act(lab, name, *, tries=600, **parameters):
+    told, left = [], iter(range(tries))
+
+    def wait(seconds):
+        if next(left, None) is None:
+            raise TimeoutError(told[-1])
+        time.sleep(seconds)
+
+    action = next(one for one in serving_actions(lab.cluster) if one.name == name)
+    given = action.parameters(service="chat", **parameters)
+    assert "chat" in action.describe(given)
+    return action.run(given, Context("run", 0.0, {}, {}, told.append, wait))
+
+
+@pytest.mark.parametrize("mode", ["standby", "active_active"])
+def test_haproxy_accepts_the_configuration_whatever_the_names(cli, new_lab, monkeypatch, mode):
+    name = "chat 'a' #\n    bind :80 $HOME %[src]"
+    lab = new_lab(mode=mode, names=("é\nglobal", 'b"\\'), name=name, secret_variable="KEY").describe()
+    monkeypatch.setenv("KEY", "s3cret")
+    assert cli("haproxy", "--cluster", lab.cluster_file, "--out", lab.config).status == 0
+
+    checked = subprocess.run(haproxy_command("-c", "-f", lab.config), capture_output=True, text=True)
+    assert (checked.returncode, checked.stderr) == (0, "")
+    config = lab.config.read_text()
+    assert config == cli("haproxy", "--cluster", lab.cluster_file).out
+    assert config.count(" bind ") == config.count("\nglobal") == 1
+    assert "s3cret" not in config
+
+
+def test_a_standby_takes_over_and_keeps_the_traffic_until_it_is_moved_back(new_lab, cli):
+    lab = new_lab(servers=(1, 2)).start()
+    with lab.load() as load:
+        load.wait_for("harbour", count=8)
+        assert {answer.site for answer in load.answers} == {"harbour"}
+        killed_at = time.time()
+        lab.kill("harbour")
+        assert act(lab, "check-weights", site="ridge") == {"version": lab.first, "servers": 2}
+        facts = act(lab, "await-requests", site="ridge")
+        assert killed_at - 1 <= facts["served_again_at"] <= facts["answered_at"] <= time.time()
+        load.wait_for("ridge", count=8)
+        assert {answer.server for answer in load.answers if answer.site == "ridge"} == {
+            "standby1",
+            "standby2",
+        }
+
+        act(lab, "move-traffic", site="ridge")
+        moved = len(load.answers)
+        lab.revive("harbour")
+        lab.wait_until_up("primary1", "standby1", "standby2")
+        load.wait_for("ridge", count=12)
+        assert "harbour" not in {answer.site for answer in load.answers[moved:]}
+        with pytest.raises(TimeoutError, match="answered from 'ridge'"):
+            act(lab, "await-requests", site="harbour", tries=1)
+        status = cli("weights", "status", "--cluster", lab.cluster_file, "--json")
+        assert (status.status, status.json["services"][0]["traffic_moved_to"]) == (0, "ridge")
+        assert "standby" in next(lab.service.haproxy_folder.glob("*.traffic.map")).read_text()
+
+        failed = len(load.failed)
+        assert cli("weights", "traffic", "chat", "--back", "--cluster", lab.cluster_file).status == 0
+        load.wait_for("harbour")
+    assert len(load.failed) == failed
+
+
+def test_both_sites_share_by_capacity_and_a_hung_one_is_dropped(new_lab):
+    lab = new_lab(mode="active_active")
+    for role, capacity in (("primary", 300), ("standby", 100)):
+        lab.section["services"][0][role]["capacity"] = capacity
+    lab.start()
+    shares = Counter(send_request(lab.service).site for _ in range(40))
+    assert shares["harbour"] == pytest.approx(30, abs=2)
+
+    # A client that keeps its connection follows a move too.
+    with closing(http.client.HTTPConnection(lab.service.front)) as kept:
+        for site in lab.service.sites:
+            move_traffic(lab.service, site)
+            kept.request("GET", "/health", headers={"Connection": "keep-alive"})
+            answer = kept.getresponse()
+            assert (answer.read(), answer.getheader(SERVER_HEADER)) == (b"{}", site.servers[0].name)
+    move_traffic(lab.service, None)
+
+    with lab.load() as load:
+        load.wait_for("harbour")
+        lab.hang("harbour")
+        lab.wait_until_up("standby1")
+        load.wait_for("ridge", count=12)
+    # Each client's POST at the hung server is cut, and is not run again elsewhere.
+    assert 1 <= len(load.failed) <= 4
+
+
+def test_a_rollout_that_restarts_each_server_breaks_no_streamed_answer(new_lab, tmp_path):
+    lab = new_lab(mode="active_active").start()
+    ask = [sys.executable, "-S", "-c", "import sys; open(sys.argv[1], 'w')", f"{tmp_path}/{{server}}.restart"]
+    sites = {site.role: replace(site, reload=tuple(ask)) for site in lab.service.sites}
+    followers = [Follower(replace(lab.service, **sites), name).step for name in lab.names]
+
+    def restart_when_asked():
+        for server in lab.service.servers:
+            if (asked := tmp_path / f"{server.name}.restart").exists():
+                asked.unlink()
+                lab.restart(server)
+
+    with lab.load(stream=True) as load:
+        load.wait_for("harbour")
+        second = lab.publish(2.0)
+        assert weights_status((lab.service,)).exit_status == 1
+        # Without the gate, HAProxy would refuse the new version everywhere.
+        assert all("does not accept" in follow().waiting[0] for follow in followers)
+        with lab.repeating(partial(tend_gate, lab.service), restart_when_asked, *followers):
+            wait_until(lambda: ask_front(lab.service).accepted == (second,), "the rollout to end")
+        load.wait_for("harbour", second)
+    assert not load.failed
+    assert weights_status((lab.service,)).in_step
+
+
+def test_a_stale_site_gets_no_request_and_lost_stores_take_nothing_out(new_lab, cli, tmp_path):
+    lab = new_lab().start()
+    service, survivor = lab.service, partial(Follower, lab.service, "ridge")
+    lab.kill("harbour")
+    lab.wait_until_up("standby1")
+    second = lab.publish(2.0, without="harbour")
+    tend_gate(service)
+    survivor().step()
+    assert "standby1 is the only server in traffic" in tend_gate(service).doing
+    survivor(out_of_turn=True).step()
+    away = shutil.move(service.primary.store, tmp_path / "away")
+    assert wait_until(lambda: tend_gate(service).accepted == (second,), "the rollout to end")
+
+    # The worst case: only the stale store answers, and HAProxy starts beside the stale server.
+    shutil.move(service.standby.store, tmp_path / "standby-away")
+    assert (tend_gate(service).accepted, tend_gate(service).exit_status) == ((second,), 3)
+    shutil.move(away, service.primary.store)
+    assert tend_gate(service).accepted == (second,)
+    lab.revive("harbour")
+    assert weights_status((service,)).exit_status == 1
+    with pytest.raises(TimeoutError, match=f"primary1: it has {lab.first}"):
+        act(lab, "check-weights", site="harbour", tries=0)
+    with lab.load(clients=8) as load:
+        load.wait_for("ridge")
+        lab.start_haproxy()
+        load.wait_for("ridge", count=16)
+        assert ask_front(service).up == {"standby1"}
+
+        shutil.move(tmp_path / "standby-away", service.standby.store)
+        followed = cli("weights", "follow", "chat", "--site", "harbour", "--cluster", lab.cluster_file)
+        assert (followed.status, followed.out) == (0, f"chat at harbour serves {second}.\n")
+        load.wait_for("harbour")
+    assert {answer.version for answer in load.answers if answer.ok} == {second}
+    assert weights_status((service,)).in_step

@@ -1,0 +1,83 @@
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spareplan.recovery.serving.releases import Release, newest, next_release
+from spareplan.recovery.serving.rollout import Sighting, Turn, next_move
+from spareplan.spec.serving import Server, Service, ServingSite
+
+OLD, NEW = "w-" + "0" * 16, "w-" + "1" * 16
+NOW = datetime(2026, 3, 1, tzinfo=UTC)
+LATE = NOW + timedelta(days=1)
+RELEASE = Release(NEW, NOW, OLD, (OLD,))
+
+
+def site(role, count):
+    return ServingSite(
+        role, role, tuple(Server(f"{role}{n + 1}", "", role) for n in range(count)), "", Path(), 1
+    )
+
+
+SERVICE = Service("chat", "standby", "", "", site("primary", 1), site("standby", 2), Path())
+
+
+def move(*loaded, turn=None, now=NOW, requests=0, ready=True):
+    seen = [
+        Sighting(*pair[:1], bool(pair[1]), pair[1], requests, ready)
+        for pair in zip(SERVICE.servers, loaded, strict=True)
+    ]
+    return next_move(SERVICE, RELEASE, turn, seen, now)
+
+
+def test_a_server_reloads_once_its_requests_end_or_have_had_their_time():
+    turn = move(OLD, OLD, OLD).turn
+    assert turn == Turn("standby1", NOW, drained=False)
+    assert not move(OLD, OLD, OLD, turn=turn, requests=3).turn.drained
+    assert move(OLD, OLD, OLD, turn=turn).turn.drained
+    assert move(OLD, OLD, OLD, turn=turn, requests=3, now=LATE).turn.drained
+
+
+def test_no_server_is_drained_before_its_files_are_there():
+    assert move(OLD, OLD, OLD, ready=False).turn is None
+
+
+def test_weights_that_do_not_load_halt_the_rollout_for_good():
+    turn = Turn("standby1", NOW, drained=True)
+    halted = move(None, OLD, OLD, turn=turn, now=LATE)
+    assert (halted.turn, halted.settle) == (turn, False)
+
+
+def test_a_drained_server_is_given_back_when_the_others_die():
+    assert move(OLD, None, None, turn=Turn("standby1", NOW)).turn is None
+
+
+def test_a_site_that_never_moves_on_is_refused_in_the_end_but_only_if_a_whole_site_has():
+    assert not move(NEW, NEW, OLD).settle
+    assert move(NEW, NEW, OLD, now=LATE).settle
+    assert not move(NEW, OLD, OLD, now=LATE).settle
+
+
+@given(
+    st.tuples(*[st.sampled_from([OLD, NEW, None])] * 3),
+    st.none()
+    | st.builds(Turn, st.sampled_from([it.name for it in SERVICE.servers]), st.just(NOW), st.booleans()),
+    st.sampled_from([NOW, LATE]),
+)
+def test_no_move_takes_out_the_last_server(loaded, turn, now):
+    made = move(*loaded, turn=turn, now=now)
+    accepted = {NEW} if made.settle else {NEW, OLD}
+    left = [
+        it
+        for server, it in zip(SERVICE.servers, loaded, strict=True)
+        if not made.turn or made.turn.server != server.name
+    ]
+    assert bool(accepted & set(left)) == any(loaded)
+
+
+def test_a_release_outranks_the_last_though_the_clock_is_behind():
+    back = next_release(OLD, RELEASE.settled(), NOW - timedelta(hours=1))
+    assert newest([back, RELEASE.settled()]) == back
+    assert (back.accepted, back.previous) == ((OLD, NEW), NEW)
+    assert newest([RELEASE.settled(), RELEASE]) == RELEASE.settled()
