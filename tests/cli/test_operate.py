@@ -85,7 +85,7 @@ def test_the_cluster_file_sets_the_policy(cli, tmp_path):
     [
         ('"version": 1', '"version": 2', "of version 2"),
         ('"version": 1,', "", "'version' is missing"),
-        ('"jobs": [', '"jobs": [,', "state.json:1: this is not JSON"),
+        ('"jobs": [', '"jobs": [,', "state.json:1: this is not valid JSON"),
         ('"preemptible": true, "unsaved', '"preemptable": true, "unsaved', "Did you mean 'preemptible'"),
         ('"interactive": true', '"interactive": "false"', "in jobs[1], interactive: 'false' is neither"),
         ('"unsaved_s": 600', '"unsaved_s": NaN', "not a number of seconds"),

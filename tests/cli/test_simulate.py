@@ -83,7 +83,8 @@ def test_the_text_owns_up_to_a_made_up_job_assumed_inputs_and_too_few_years(cli,
     [
         (("--duration", "0s"), "no time at all"),
         (("--duration", "365"), "--duration"),
-        (("--duration", "90000y", "--runs", 100_000), "would take too long"),
+        (("--duration", "100000y"), "at most 10,000 years"),
+        (("--duration", "9000y", "--runs", 100_000), "would take too long"),
         (("--run-length", "1000y"), "too long"),
         (("--stress", "bad-bach"), "Did you mean 'bad-batch'"),
         (("--replay", "missing.csv"), "missing.csv"),
@@ -99,7 +100,17 @@ def test_a_bad_request_exits_2_with_its_cause(cli, small, flags, said):
 
 def test_ctrl_c_ends_a_long_simulation_once_it_has_shown_progress():
     load_loop(lambda: None)
-    command = [sys.executable, "-m", "spareplan", "simulate", EXAMPLE, "--duration", "50000y", "--runs", "40"]
+    command = [
+        sys.executable,
+        "-m",
+        "spareplan",
+        "simulate",
+        EXAMPLE,
+        "--duration",
+        "10000y",
+        "--runs",
+        "200",
+    ]
     # A shell's background jobs ignore SIGINT, and their children would inherit that.
     heed = "import os, signal, sys; signal.signal(2, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
     with subprocess.Popen([sys.executable, "-c", heed, *command], stderr=subprocess.PIPE, text=True) as child:

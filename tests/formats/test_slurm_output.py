@@ -73,3 +73,13 @@ def test_a_comment_cannot_forge_another_jobs_row():
 def test_a_list_that_is_cut_short_is_not_taken_for_a_shorter_list(text):
     with pytest.raises(InputError, match="cut short"):
         squeue.parse_jobs(text, MARK)
+
+
+def test_a_run_of_blank_lines_is_passed_over_once():
+    blank = "\n" * 1_000_000
+    assert scontrol.parse_nodes(f"NodeName=n1{blank}x\n   Reason=fan")[0].reason == "fan"
+    assert scontrol.parse_segment(f"JobId=1{blank}x\n   SegmentSize=4") == 4
+
+
+def test_a_tier_of_thousands_of_digits_is_no_tier():
+    assert scontrol.parse_partitions("PartitionName=gpu PriorityTier=" + "9" * 5000)[0].tier == 0

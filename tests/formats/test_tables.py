@@ -117,3 +117,11 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(workbook, monkeypatch
         archive.writestr("xl/filler.xml", b" " * (2 << 20))
     with pytest.raises(InputError, match="unpacks to more"):
         read_table(path, LAYOUT)
+
+
+@pytest.mark.parametrize(
+    "head", ["node,cause" + "," * 300_000, "node cause\n---- ----- " + "-- " * 20_000], ids=["commas", "rule"]
+)
+def test_a_very_wide_header_does_not_widen_every_row(read, head):
+    table = read((head + "\nn1" * 30_000).encode())
+    assert table.cells == {"node": ["n1"] * 30_000, "cause": [""] * 30_000}

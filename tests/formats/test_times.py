@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spareplan.fleet.errors import InputError
+from spareplan.formats import zones
 from spareplan.formats.times import TimeStyle, read_times
 from spareplan.formats.zones import parse_zone
 
@@ -86,3 +87,9 @@ def test_an_abbreviation_of_several_places_needs_the_zone():
 @pytest.mark.parametrize("cell", ["2025-02-30", "2025-03-14 25:00", "1970-01-01", "1e999", "#REF!", "10:30"])
 def test_what_is_no_time_is_not_read_as_one(cell):
     assert np.isnan(read_times([cell], TimeStyle()).seconds[0])
+
+
+def test_the_list_of_zones_is_read_once_however_many_ways_a_zone_is_written():
+    written = [f"2025-03-14{' ' * (1 + n % 25)}09:30{' ' * (n // 25)} Asia/Dubai" for n in range(500)]
+    assert set(read_times(written, TimeStyle()).seconds) == {1741930200}
+    assert zones._zone_names.cache_info().misses == 1

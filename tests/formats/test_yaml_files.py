@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spareplan.fleet.errors import InputError
+from spareplan.formats import yaml_files
 from spareplan.formats.yaml_files import load_documents
 
 PATH = Path("a.yaml")
@@ -70,3 +71,12 @@ NAMES = st.text("ab01 :#'\"", max_size=5)
 )
 def test_json_reads_as_json_does(value):
     assert load_documents(json.dumps(value, indent=1), PATH)[0].value == value
+
+
+def test_yaml_that_would_take_minutes_to_parse_is_refused(monkeypatch):
+    with pytest.raises(InputError, match="limit of 16,777,216 characters"):
+        load_documents("#" * (17 << 20), PATH)
+    monkeypatch.setattr(yaml_files, "MAX_YAML_VALUES", 3)
+    assert load_documents("[1, 2]", PATH)[0].value == [1, 2]
+    with pytest.raises(InputError, match=":4: the YAML holds more than the limit of 3 values"):
+        load_documents("- 1\n" * 9, PATH)

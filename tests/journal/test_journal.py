@@ -108,3 +108,22 @@ def test_the_cluster_file_beats_the_variable_which_beats_the_users_folder(tmp_pa
     monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "set"))
     assert (state_folder(), state_folder(tmp_path / "stated")) == (tmp_path / "set", tmp_path / "stated")
     assert journal_path(tmp_path) != journal_path(tmp_path, rehearsal=True)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE events SET at = 1e300",
+        "UPDATE events SET subject = x'ff'",
+        "UPDATE events SET details = replace(hex(zeroblob(9999)), '0', '[')",
+        "UPDATE watches SET first_at = -1e999",
+        "UPDATE watches SET nodes = 1e999",
+    ],
+)
+def test_a_damaged_row_is_refused(tmp_path, damage):
+    journal = Database(tmp_path / "journal")
+    journal.add([node_down("n1", "GPU", 10.0)], [Watch("w", 0.0, 20.0, 4)])
+    with closing(sqlite3.connect(journal.path)) as connection, connection:
+        connection.execute(damage)
+    with pytest.raises(InputError, match="cannot be read"):
+        Database(tmp_path / "copy").merge([journal])

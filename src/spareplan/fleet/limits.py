@@ -19,11 +19,16 @@ MAX_WORKBOOK_BYTES = 1 << 29
 MAX_SHEET_CELLS = 20_000_000
 """From A1 to the furthest row and column that hold a value."""
 
+MAX_YAML_CHARACTERS = 1 << 24
+MAX_YAML_VALUES = 400_000
+"""The parser is pure Python, so these two bound its time. They admit kubectl's list of 15,000 nodes."""
 MAX_YAML_DEPTH = 64
 MAX_YAML_INTEGER_DIGITS = 100
 MAX_YAML_ALIAS_VALUES = 100_000
 """Values that aliases may add to a document once they are written out."""
 
 MAX_DURATION_YEARS = 100_000
+MAX_SIMULATED_YEARS = 10_000
+"""In one run."""
 MAX_QUANTITY = 1e18
 """The largest size in bytes, speed in bytes a second or sum of money."""

@@ -14,6 +14,7 @@ from spareplan.fleet.errors import InputError, quoted
 NUMBER = re.compile(r"(?:\d+(?:[ '’\xa0\u202f\u2009]\d{3}(?!\d))*(?:[.,]\d+)*|[.,]\d+)", re.ASCII)
 BLANKS = frozenset({"", "-", "--", "–", "—", "n/a", "na", "none", "null", "nan", "nat", "\\n", "?"})
 
+_TOTAL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _SPACING = re.compile(r"[ '’\xa0\u202f\u2009]")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _OTHER = {".": ",", ",": "."}
@@ -22,6 +23,11 @@ _UNDER = {
     for mark, other in _OTHER.items()
 }
 _DECIMAL_HINT = "Name the decimal mark with --decimal . or --decimal , (`decimal` in the cluster file)."
+
+
+def is_total(cell: str) -> bool:
+    """Whether the cell heads a spreadsheet's row of sums."""
+    return _TOTAL.fullmatch(cell) is not None
 
 
 def unmistakable(number: str) -> str:

@@ -15,8 +15,10 @@ from typing import Any
 from spareplan.fleet.errors import InputError, quoted
 
 _NAME = re.compile(r"(?m)^[ \t]*([A-Za-z_:][\w:]*+)(?=[{ \t])(.*)")
-_REST = re.compile(r'[ \t]*(?:\{((?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+)\})?[ \t]*(\S+)(?:[ \t]+[-\d.]+)?\s*')
-_LABEL = re.compile(r'(\w++)\s*=\s*"((?:[^"\\]++|\\.)*+)"')
+_REST = re.compile(
+    r'[ \t]*+(?:\{((?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+)\})?[ \t]*+(\S++)(?:[ \t]++[-\d.]++)?\s*'
+)
+_LABEL = re.compile(r'\b(\w++)\s*+=\s*+"((?:[^"\\]++|\\.)*+)"')
 _ESCAPE = re.compile(r"\\(.)")
 _SCRAPE = re.compile(r"(?m)^# (?:HELP|TYPE) \w|^[ \t]*(?:DCGM|node)_\w+[{ ]|^[A-Za-z_:][\w:]*\{\w+=\"")
 
@@ -51,12 +53,15 @@ def parse_query_answer(answer: Any) -> list[Sample]:
     try:
         if answer["status"] != "success":
             raise InputError(f"the query failed: {quoted(answer.get('error'), 200)}")
-        return [
-            Sample(series["metric"]["__name__"], series["metric"], _number(series["value"][1]))
-            for series in answer["data"]["result"]
-        ]
+        return [_sample(series["metric"], series["value"][1]) for series in answer["data"]["result"]]
     except (KeyError, IndexError, TypeError):
         raise InputError("this is not the answer to an instant query of Prometheus") from None
+
+
+def _sample(labels: Any, value: Any) -> Sample:
+    if not isinstance(labels, dict) or not all(isinstance(text, str) for text in labels.values()):
+        raise InputError(f"the labels of a series are not all text: {quoted(labels)}")
+    return Sample(labels["__name__"], labels, _number(value))
 
 
 def _labels(text: str) -> dict[str, str]:
@@ -72,6 +77,6 @@ def _labels(text: str) -> dict[str, str]:
 def _number(text: str) -> float:
     try:
         value = float(text)
-    except ValueError:
+    except (ValueError, OverflowError):
         return math.nan
     return value if math.isfinite(value) else math.nan

@@ -14,7 +14,7 @@ from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.fleet.limits import MAX_NAME_LENGTH
 from spareplan.fleet.units import TIME_UNITS
 from spareplan.formats import sacctmgr, times, zones
-from spareplan.formats.cells import checked_decimal
+from spareplan.formats.cells import checked_decimal, is_total
 from spareplan.formats.dates import checked_order
 from spareplan.formats.event_lists import pair_events
 from spareplan.formats.faults import Labels, Sieve, labels_of
@@ -68,7 +68,6 @@ _LAYOUT = Layout(
 )
 _CLOCK_ALONE = re.compile(r"\d{1,2}:\d\d")
 _NODE_LIST = re.compile(r"\[\d+[-,]|\d[,;] ?[^\W\d][\w-]*\d")
-_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +149,7 @@ def _sift_rows(table: Table, node: Labels, sieve: Sieve) -> None:
     sieve.drop(
         node.among([name.startswith("#") and not name[1:].isdigit() for name in node.names]), "comment"
     )
-    sieve.drop(node.among([name.lower().rstrip(":") in _TOTALS for name in node.names]), "total")
+    sieve.drop(node.among([is_total(name) for name in node.names]), "total")
     sieve.drop(overlong, "more cells than the header", faulty=True)
     sieve.drop(node.blank(), "no node", faulty=True)
     sieve.drop(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.traces import Trace
+from spareplan.formats.cells import is_total
 from spareplan.formats.faults import Sieve
 from spareplan.formats.headers import Layout
 from spareplan.formats.tables import Table, read_table
@@ -37,7 +38,6 @@ _LAYOUT = Layout(
     hint=f"A trace needs the columns submission_time,duration,num_gpu, or comes from `{_EXPORT}`.",
 )
 _STEP = re.compile(r"\d[\d_+\[\]-]*\.\w+")
-_TOTALS = {"total", "totals", "grand total", "sum"}
 _SERIAL = re.compile(r"[345]\d{4}[.,]\d{5,}")
 """A date and time as a spreadsheet counts them."""
 _GPUS = re.compile(r"(?:^|,)gres/gpu(:[^=,]*)?=(\d{1,9})(?=,|$)")
@@ -53,7 +53,7 @@ def read_trace(path: Path, gpus_per_node: int) -> Trace:
         sieve = Sieve(len(table))
         sieve.drop(np.isin(np.arange(len(table)), table.overlong), "with more cells than the header")
         sieve.drop(np.array([bool(_STEP.fullmatch(id_)) for id_ in table.column("id")], bool), "of job steps")
-        sieve.drop(np.array([id_.lower() in _TOTALS for id_ in table.column("id")], bool), "of totals")
+        sieve.drop(np.array([is_total(id_) for id_ in table.column("id")], bool), "of totals")
         submit_s, work_s = _times(table, sieve.kept.tolist())
         gpus = _gpus(table, gpus_per_node)
     except InputError as error:

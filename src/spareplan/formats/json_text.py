@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from spareplan.fleet.errors import InputError
 
 
-def parse_json(content: str | bytes) -> Any:
-    try:
+def parse_json(content: str | bytes, hint: str | None = None) -> Any:
+    with bad_json_refused(hint):
         return json.loads(content)
+
+
+@contextmanager
+def bad_json_refused(hint: str | None) -> Iterator[None]:
+    """For a reader that drives a decoder of its own."""
+    try:
+        yield
     except json.JSONDecodeError as error:
-        raise InputError(f"this is not valid JSON: {error.msg}", line=error.lineno) from None
+        raise InputError(f"this is not valid JSON: {error.msg}", line=error.lineno, hint=hint) from None
     except (ValueError, RecursionError):
-        raise InputError("this JSON is not text, is nested too deeply or has too long a number") from None
+        problem = "this JSON is not text, is nested too deeply or has too long a number"
+        raise InputError(problem, hint=hint) from None

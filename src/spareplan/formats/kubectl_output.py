@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from spareplan.fleet.errors import InputError
+from spareplan.formats.json_text import bad_json_refused
 
 _BULK = ("status", "spec", "annotations", "managedFields")
 _BULK_BLOCK = re.compile(rf"^( *+)(?:{'|'.join(_BULK)}):\n(?:\1[ ].*+\n|\1- .*+\n|\n)*+", re.MULTILINE)
@@ -24,18 +24,10 @@ _SAMPLE_VALUES = 2
 def json_values(text: str) -> list[Any]:
     """Each JSON value in the text. `kubectl --watch` and `jq` print several in a row."""
     decoder, values, position = json.JSONDecoder(object_hook=_without_bulk), [], 0
-    try:
+    with bad_json_refused("Check that the file is whole, or save it again with `kubectl get nodes -o json`."):
         while (position := _after_space(text, position)) < len(text):
             value, position = decoder.raw_decode(text, position)
             values.append(value)
-    except json.JSONDecodeError as error:
-        hint = "Check that the file is whole, or save it again with `kubectl get nodes -o json`."
-        raise InputError(f"this is not valid JSON: {error.msg}", line=error.lineno, hint=hint) from None
-    except (RecursionError, ValueError):
-        raise InputError(
-            "this JSON is nested too deeply or holds too long a number",
-            hint="Check that it is the right file.",
-        ) from None
     return values
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-_VARIABLE = re.compile(r'(?m)^[ \t]*(?:VAR (\S+) ([\w.]+) "(.*)"|([a-z]+\.[\w.]+):[ \t]*(.*?))[ \t\r]*$')
+_VARIABLE = re.compile(r'(?m)^[ \t]*(?:VAR (\S+) ([\w.]+) "(.*)"[ \t\r]*$|([a-z]+\.[\w.]+):(.*))')
 _ERROR = re.compile(r"(?m)^(?:ERR ([A-Z-]+)|Error: (Data stale|Driver not connected|Unknown UPS))")
 _UPS = re.compile(r"(?m)^[ \t]*(?:VAR \S+ )?(?:ups|battery)\.[a-z.]+[: ]")
 _NUMBER = re.compile(r"\d{1,12}(?:\.\d+)?", re.ASCII)
@@ -30,7 +30,7 @@ def is_ups(text: str) -> bool:
 
 def parse_ups(text: str) -> Ups:
     found = _VARIABLE.findall(text)
-    values = {sent or printed: quoted or plain for _, sent, quoted, printed, plain in found}
+    values = {sent or printed: quoted or plain.strip() for _, sent, quoted, printed, plain in found}
     runtime, error = values.get("battery.runtime", ""), _ERROR.search(text)
     charge = values.get("battery.charge", "")
     return Ups(

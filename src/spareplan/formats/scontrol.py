@@ -10,7 +10,7 @@ from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.snapshot import NodeState
 from spareplan.formats import hostlist
 
-_REASON = re.compile(r"^\s+Reason=(.*?)(?: \[[^\[\]@]*@([^\[\]]*)\])?$", re.MULTILINE)
+_REASON = re.compile(r"^[ \t]++Reason=(.*?)(?: \[[^\[\]@]*@([^\[\]]*)\])?$", re.MULTILINE)
 _SETTING = re.compile(r"^(\w+) *= ?(.*)$", re.MULTILINE)
 _VERSION = re.compile(r"(\d{1,4})\.(\d{1,2})")
 _NOTHING = ("", "(null)", "N/A")
@@ -93,7 +93,7 @@ def parse_partitions(text: str) -> list[SlurmPartition]:
 
 def parse_segment(text: str) -> int:
     """The `--segment` of the one job shown, or 0. Slurm 24.11 never shows it."""
-    found = re.search(r"^\s+SegmentSize=(\d{1,9})\b", text, re.MULTILINE)
+    found = re.search(r"^[ \t]++SegmentSize=(\d{1,9})\b", text, re.MULTILINE)
     return int(found[1]) if found else 0
 
 
@@ -132,7 +132,7 @@ def _value(record: str, key: str) -> str:
 
 def _whole(record: str, key: str) -> int:
     value = _value(record, key)
-    return int(value) if value.isdecimal() else 0
+    return int(value) if value.isdecimal() and len(value) < 20 else 0
 
 
 def _names(record: str, key: str) -> tuple[str, ...]:

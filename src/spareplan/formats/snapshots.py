@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import difflib
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.fleet.limits import MAX_NODES, MAX_TOPOLOGY_BYTES
 from spareplan.fleet.snapshot import VERSION, Job, JobState, Node, NodeState, Snapshot
 from spareplan.formats import files
+from spareplan.formats.json_text import parse_json
 
 _WRITE_ONE = "Write one with `spareplan status --json`."
 _LONGEST_S = 1e13
@@ -33,12 +33,7 @@ def read_snapshot(path: Path) -> Snapshot:
 def _json(text: str) -> object:
     if not text.strip():
         raise InputError("the file is empty", hint=_WRITE_ONE)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"this is not JSON: {error.msg}", line=error.lineno, hint=_WRITE_ONE) from None
-    except (ValueError, RecursionError):
-        raise InputError("a value is too long or too deep to be read", hint=_WRITE_ONE) from None
+    return parse_json(text, _WRITE_ONE)
 
 
 def _snapshot(document: object) -> Snapshot:
@@ -82,7 +77,7 @@ def _fields(
     return fields
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _slip_for(key: str, known: tuple[str, ...]) -> str | None:
     return next(iter(difflib.get_close_matches(key.lower()[:100], known, n=1, cutoff=0.8)), None)
 

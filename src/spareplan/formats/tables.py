@@ -117,6 +117,7 @@ def _refuse_twin_columns(reading: _Reading) -> None:
 
 def _collect(reading: _Reading, layout: Layout) -> Table:
     width, columns = len(reading.header), reading.columns
+    read_width = min(width, MAX_TABLE_COLUMNS)
     cells: dict[str, list[str]] = {role: [] for role in columns}
     plain = [(cells[role].append, i) for role, i in columns.items() if role not in layout.repetitive]
     shared = [(cells[role].append, i) for role, i in columns.items() if role in layout.repetitive]
@@ -125,8 +126,8 @@ def _collect(reading: _Reading, layout: Layout) -> Table:
     first = min(columns.values())
     lines, overlong = array("q"), []
     for line, row in reading.body:
-        if len(row) < width:
-            row += [""] * (width - len(row))
+        if len(row) < read_width:
+            row += [""] * (read_width - len(row))
         elif len(row) > width and "".join(row[named:]).strip() and not _rejoin(row, reading, layout):
             overlong.append(len(lines))
         if (not row[first].strip() and not "".join(row).strip()) or row == reading.header:

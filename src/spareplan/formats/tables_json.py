@@ -10,6 +10,7 @@ from typing import Any
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.limits import MAX_SHEET_CELLS, MAX_TABLE_COLUMNS
 from spareplan.formats.cells import unmistakable
+from spareplan.formats.json_text import bad_json_refused
 from spareplan.formats.rows import Row, Source
 
 _OPENING = re.compile(r'\s*(?:\[\s*[{\]]|\{\s*["}])')
@@ -63,6 +64,11 @@ def _text(value: object) -> str:
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    with bad_json_refused(_HINT):
+        yield from _decoded(text)
+
+
+def _decoded(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     opened = _LIST.match(text)
     if opened and opened[1] and re.search(r"\}[ \t\r]*\n\{", text[: 1 << 16]):
         opened = None
@@ -77,12 +83,7 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
             return
         if position == len(text) and not opened:
             return
-        try:
-            record, position = _DECODER.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise InputError(f"this is not valid JSON: {error.msg}", line=error.lineno, hint=_HINT) from None
-        except RecursionError:
-            raise InputError("the JSON is nested too deeply", line=line, hint=_HINT) from None
+        record, position = _DECODER.raw_decode(text, position)
         if not isinstance(record, dict):
             raise InputError("this item is not an object", line=line, hint=_HINT)
         yield line, record

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
@@ -87,4 +88,4 @@ def _aligned(text: str, rule: str) -> Iterator[Row]:
     spans = [slice(start, stop) for start, stop in pairwise([*starts, None])]
     for number, line in enumerate(_lines(text), 1):
         if line.strip("- \r\n"):
-            yield number, [line[span].strip() for span in spans]
+            yield number, [line[span].strip() for span in spans[: bisect_left(starts, len(line))]]

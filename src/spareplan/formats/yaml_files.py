@@ -19,7 +19,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.fleet.limits import MAX_YAML_ALIAS_VALUES, MAX_YAML_DEPTH, MAX_YAML_INTEGER_DIGITS
+from spareplan.fleet.limits import (
+    MAX_YAML_ALIAS_VALUES,
+    MAX_YAML_CHARACTERS,
+    MAX_YAML_DEPTH,
+    MAX_YAML_INTEGER_DIGITS,
+    MAX_YAML_VALUES,
+)
 
 SPLIT_NUMBER_HINT = 'Inside { } a comma ends the value. Write 35000 or 3.25, or use quotes: "$35,000".'
 
@@ -70,6 +76,8 @@ class Document:
 def load_documents(text: str, path: Path) -> list[Document]:
     """Every document in the text. A text with nothing but comments has none."""
     try:
+        if len(text) > MAX_YAML_CHARACTERS:
+            raise _too_much(f"{MAX_YAML_CHARACTERS:,} characters")
         return _Builder().build(YAML(typ="safe", pure=True).parse(text))
     except InputError as error:
         raise error.at(path) from None
@@ -85,6 +93,11 @@ def load_documents(text: str, path: Path) -> list[Document]:
         raise InputError(
             f"this is not valid YAML: {quoted(error)}", path=path, hint="Check its escapes and % lines."
         ) from None
+
+
+def _too_much(limit: str, line: int | None = None) -> InputError:
+    hint = "Check that it is the right file. Give a very large topology as topology.conf or JSON."
+    return InputError(f"the YAML holds more than the limit of {limit}", line=line, hint=hint)
 
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> InputError:
@@ -159,7 +172,7 @@ class _Builder:
         self._open: list[_Open] = []
         self._lines: dict[int, Mapping[Any, int]] = {}
         self._anchors: dict[str, _Anchored] = {}
-        self._aliased = 0
+        self._values = self._aliased = 0
 
     def build(self, stream: Iterable[Any]) -> list[Document]:
         for event in stream:
@@ -228,6 +241,9 @@ class _Builder:
             )
 
     def _add(self, value: object, line: int, weight: int, height: int) -> None:
+        self._values += 1
+        if self._values > MAX_YAML_VALUES:
+            raise _too_much(f"{MAX_YAML_VALUES:,} values", line)
         if not self._open:
             self._documents.append(Document(value, line, self._lines))
             self._lines, self._anchors = {}, {}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -38,9 +40,14 @@ def find_zone(name: str) -> tzinfo | None:
         return timezone(-offset if found[1] == "-" else offset)
     if name.upper() in _HOURS and name.upper() not in {"CET", "EET", "WET"}:
         return timezone(timedelta(hours=_HOURS[name.upper()]))
-    known = {key.lower(): key for key in available_timezones()} if name else {}
-    key = known.get(name.lower().replace(" ", "_"))
+    key = _zone_names().get(name.lower().replace(" ", "_")) if name else None
     return ZoneInfo(key) if key else None
+
+
+@cache
+def _zone_names() -> Mapping[str, str]:
+    """Listing them opens hundreds of files."""
+    return {key.lower(): key for key in available_timezones()}
 
 
 def parse_zone(name: str) -> tzinfo:

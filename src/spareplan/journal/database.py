@@ -16,6 +16,7 @@ VERSION = 1
 _APPLICATION = int.from_bytes(b"SPJL")
 _SQLITE = b"SQLite format 3\0"
 _LOCK_WAIT_S = 10.0
+_LATEST_S = 1e11
 _TABLES = (
     "CREATE TABLE events (id TEXT PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, "
     "subject TEXT NOT NULL, text TEXT NOT NULL, details TEXT NOT NULL)",
@@ -79,7 +80,7 @@ class Database:
     def watches(self) -> list[Watch]:
         with self._explained("read"):
             rows = self._select("SELECT * FROM watches ORDER BY first_at, id")
-            return [Watch(id_, float(first), float(last), int(nodes)) for id_, first, last, nodes in rows]
+            return [Watch(id_, _time(first), _time(last), int(nodes)) for id_, first, last, nodes in rows]
 
     def latest_of_each_node(self) -> list[Event]:
         """Each node's last `node_down` or `node_up`."""
@@ -114,7 +115,7 @@ class Database:
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+        except (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"the journal cannot be {verb}: {getattr(error, 'strerror', None) or error}",
                 path=self.path,
@@ -131,5 +132,14 @@ def _json(event: Event) -> str:
 
 
 def _event(row: sqlite3.Row) -> Event:
-    details = dict(json.loads(row["details"]))
-    return Event(row["id"], float(row["at"]), row["kind"], row["subject"], row["text"], details)
+    id_, at, kind, subject, text, details = row[:6]
+    if not all(isinstance(each, str) for each in (id_, kind, subject, text)):
+        raise TypeError("an event is damaged")
+    return Event(id_, _time(at), kind, subject, text, dict(json.loads(details)))
+
+
+def _time(at: float) -> float:
+    """SQLite has no checksums, so a flipped bit can put a row outside the calendar."""
+    if not 0 <= at < _LATEST_S:
+        raise ValueError(f"a row has the time {at:g}")
+    return float(at)

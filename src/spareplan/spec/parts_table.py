@@ -45,7 +45,6 @@ _LAYOUT = Layout(
     hint="Add it, or rename its header to {role}.",
 )
 _NUMERIC = ("per_node", "annual_failure_rate", "unit_cost", "lead_time", "swap_time", "tickets_per_year")
-_TOTAL = re.compile(r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _CURRENCY = re.compile(r"(?:US|CA?|AU?|S|HK)?\$|[€£¥₹]|\b(?:USD|EUR|GBP|CHF|JPY|CNY|AED|INR|CAD|AUD)", re.I)
 _CURRENCY_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
 _COST_SCALES = (
@@ -95,7 +94,7 @@ def _is_footer(table: Table, row: int) -> bool:
     filled = [column[row] for column in table.cells.values() if column[row]]
     if name.startswith("#") and len(filled) == 1:
         return True
-    return bool(_TOTAL.fullmatch(name)) or (not name and any(map(_TOTAL.fullmatch, filled)))
+    return cells.is_total(name) or (not name and any(map(cells.is_total, filled)))
 
 
 def _refuse_two_currencies(table: Table, rows: list[int]) -> None:

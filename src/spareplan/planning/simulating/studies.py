@@ -10,6 +10,7 @@ from pathlib import Path
 from spareplan.fleet import units, words
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.figures import Origin
+from spareplan.fleet.limits import MAX_SIMULATED_YEARS
 from spareplan.fleet.units import DAY, YEAR
 from spareplan.formats.log_options import LogOptions
 from spareplan.history.fitting import Fit
@@ -159,6 +160,12 @@ def failures_and_duration(
     inputs: Inputs, replay: History | None, asked_s: float | None, usual_s: float | None = None
 ) -> tuple[FailureModel, float]:
     """With no duration asked for or usual, a year or the whole of the replayed log."""
+    if (asked_s or 0) > MAX_SIMULATED_YEARS * YEAR:
+        raise InputError(
+            f"a run may last at most {MAX_SIMULATED_YEARS:,} years",
+            path="--duration",
+            hint="For narrower intervals, ask for more --runs.",
+        )
     if replay is None:
         return failure_model(inputs), asked_s or usual_s or YEAR
     log = read_log(replay.path, replay.nodes, replay.options)
