@@ -12,7 +12,7 @@ from spareplan.cli.options import Json, Mtbf, Nodes, Target, quantity
 from spareplan.cli.output import show
 from spareplan.fleet import units
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.fleet.limits import MAX_NODES, MAX_NODES_PER_RACK
+from spareplan.fleet.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_NODES_PER_RACK
 
 app = typer.Typer(
     help="Quick answers that need no cluster file.", no_args_is_help=True, rich_markup_mode=None
@@ -44,7 +44,9 @@ def slices(
     target: Target = "99%",  # type: ignore[assignment]
     size: Annotated[
         list[int] | None,
-        typer.Option("--size", min=1, metavar="S", help="A size that the job can use; repeat it."),
+        typer.Option(
+            "--size", min=1, max=MAX_NODES, metavar="S", help="A size that the job can use; repeat it."
+        ),
     ] = None,
     speed: Annotated[
         list[str] | None,
@@ -70,7 +72,10 @@ def spares(
     ],
     target: Target = "99%",  # type: ignore[assignment]
     gpus_per_node: Annotated[
-        int, typer.Option("--gpus-per-node", min=1, metavar="G", help="Only for the rule of thumb.")
+        int,
+        typer.Option(
+            "--gpus-per-node", min=1, max=MAX_GPUS_PER_NODE, metavar="G", help="Only for the rule of thumb."
+        ),
     ] = 8,
     as_json: Json = False,
 ) -> None:
