@@ -91,3 +91,20 @@ audit:
       recovery: 4h
       min_distance: 100km
       drills_every: {standby_network: 60d}
+
+serving:
+  services:
+    - name: chat
+      mode: standby
+      front: chat.harbour.example:8000
+      bind: 0.0.0.0:8000
+      primary:
+        servers: [chat1.harbour.example:8000, chat2.harbour.example:8000]
+        store: s3://harbour-weights
+        folder: /shared/weights/chat
+        reload: [ssh, "{host}", sudo, systemctl, restart, vllm]
+      standby:
+        servers: [chat1.ridge.example:8000]
+        store: s3://ridge-weights
+        folder: /shared/weights/chat
+        reload: [ssh, "{host}", sudo, systemctl, restart, vllm]
