@@ -82,3 +82,23 @@ def test_check_passes_workloads_that_do_not_fit_but_says_so(cli, tmp_path):
 
 def test_schema_prints_json_schema(cli):
     assert cli("schema").json["required"] == ["version", "cluster"]
+
+
+def test_the_starter_shows_the_sections_on_losing_the_site_and_check_says_what_it_read_of_them(cli, tmp_path):
+    text = cli("init", "-").out
+    (tmp_path / "bare.yaml").write_text(text)
+    (tmp_path / "c.yaml").write_text(re.sub(r"(?m)^##  ", "", text))
+    assert cli("check", "bare.yaml", "--json").json["recovery"] == {}
+    said = cli("check", "c.yaml").out
+    assert "Sites: harbour (coast), with the standby ridge (inland)" in said
+    assert "back in 6 h, losing at most 30 min" in said
+    assert re.search(r"^Failover: to ridge .* moving no job; not covered: \w+", said, re.MULTILINE)
+    assert "Audit: tdra (not filled in)" in said
+    assert "hazards leave out cooling" in said
+    assert set(re.findall(r"(?m)^(Hazards|Facility|Drills): ", said)) == {"Hazards", "Facility", "Drills"}
+
+
+@pytest.mark.parametrize(("load", "doubted"), [("1MW", True), ("10MW", False)])
+def test_check_doubts_a_load_that_could_not_power_the_gpus(cli, tmp_path, load, doubted):
+    (tmp_path / "c.yaml").write_text(cli("init", "-").out + f"facility: {{load: {load}}}\n")
+    assert ("only 109 W a GPU" in cli("check", "c.yaml").out) == doubted

@@ -27,6 +27,10 @@ def render(summary: ClusterSummary) -> None:
     terminal.table(
         ("Workload", "Kind", "Nodes", "Slice", "Target"), map(_row, summary.workloads), left=(0, 1)
     )
+    if summary.recovery:
+        terminal.say()
+    for section, sentence in summary.recovery.items():
+        terminal.say(f"{section.capitalize()}: {sentence}")
     if summary.notes:
         terminal.say()
     for note in summary.notes:

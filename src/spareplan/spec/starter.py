@@ -11,7 +11,7 @@ from typing import Any
 
 from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.fleet.figures import Figure
-from spareplan.spec.keys import PRESETS
+from spareplan.spec.keys import PRESETS, ClusterFile
 from spareplan.spec.preset import Preset, load_preset, nested
 from spareplan.spec.values import VERSION
 
@@ -35,6 +35,26 @@ _ADVICE = {
     "storage": ["Where checkpoints are kept. Each tier also takes what you have, as in  bandwidth: 10Gbps"],
     "on_call": ["For the runbook, as in  - {name: GPU operations, role: hardware, contact: ops@example.com}"],
 }
+_FURTHER = {
+    "sites": [
+        "primary: {name: harbour, region: coast}",
+        "standby: {name: ridge, region: inland, capacity: 40%}",
+        "at_stake: {revenue_per_year: 50M}",
+    ],
+    "objectives": ["training: {recovery: 6h, lost_work: 30min}", "inference: {recovery: 15min}"],
+    "hazards": ["- {name: utility}", "- {name: flood, every: 50y, lasts: 45d}"],
+    "facility": ["load: 10MW", "generators: {count: 6, capacity: 2.5MW, start: 45s}"],
+    "failover": [
+        "primary: {store: /mnt/harbour/store, folder: /mnt/harbour/runs}",
+        "standby: {store: /mnt/ridge/store, folder: /mnt/ridge/runs}",
+    ],
+    "serving": [],
+    "drills": ["every: {restore: 30d, lose_site: 1y}"],
+    "audit": ["profiles: [{name: tdra}]   # blank: `spareplan audit --template tdra` lists what to fill in"],
+    "health": [],
+    "defrag": [],
+    "kubernetes": [],
+}
 
 
 def starter_file(preset_name: str) -> str:
@@ -52,7 +72,16 @@ def starter_file(preset_name: str) -> str:
     ]
     for section, advice in _ADVICE.items():
         lines += ["", f"{section}:", *(f"  ## {sentence}" for sentence in advice), *_body(section, preset)]
-    return "\n".join(lines) + "\n"
+    return "\n".join((*lines, *_further())) + "\n"
+
+
+def _further() -> Iterator[str]:
+    """These figures are no preset's, so they must not look like the lines that one # hides."""
+    yield ""
+    yield "## Further sections, all optional. The figures are examples; `spareplan schema` lists every key."
+    for section, example in _FURTHER.items():
+        yield from ("", f"## {ClusterFile.model_fields[section].description}", f"##  {section}:")
+        yield from (f"##    {line}" for line in example)
 
 
 def _body(section: str, preset: Preset) -> Iterator[str]:

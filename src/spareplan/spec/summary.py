@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from spareplan.spec.cluster import Cluster, Training, Workload
+from spareplan.spec.recovery_summary import recovery_sections
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class ClusterSummary:
     history: Path | None
     parts: tuple[str, ...]
     workloads: tuple[WorkloadSummary, ...]
+    recovery: Mapping[str, str]
+    """A sentence on each section that bears on losing the site, by its key."""
     notes: tuple[str, ...]
 
 
 def summarise(cluster: Cluster, notes: Iterable[str] = ()) -> ClusterSummary:
     topology, history = cluster.topology, cluster.reliability.history
+    notes = (*notes, *(cluster.sites.notes if cluster.sites else ()))
     return ClusterSummary(
         name=cluster.name,
         path=cluster.path,
@@ -51,6 +55,7 @@ def summarise(cluster: Cluster, notes: Iterable[str] = ()) -> ClusterSummary:
         history=history.path if history else None,
         parts=tuple(part.name for part in cluster.parts),
         workloads=tuple(map(_workload, cluster.workloads)),
+        recovery=dict(recovery_sections(cluster)),
         notes=tuple(dict.fromkeys((*topology.notes, *cluster.notes, *notes, *_shortfall(cluster)))),
     )
 
