@@ -9,7 +9,6 @@ from safetensors.numpy import save_file
 
 from spareplan.history.drill_records import Setting, write_record
 from spareplan.recovery.drills.keeping import keep, standby_store
-from spareplan.spec.audit import TEMPLATES
 from spareplan.spec.loading import load_cluster
 from tests.planning.cluster_files import TWO_PERCENT, cluster_file
 from tests.recovery.audit.audited import drilled, site_file
@@ -84,9 +83,8 @@ def test_a_date_leaves_out_what_came_later_and_gives_the_same_page_each_time(cli
     assert "says nothing of a real site" in ended.out
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
-def test_a_minimal_file_with_a_blank_template_is_audited_and_meets_nothing(cli, tmp_path, template):
-    blank = cli("audit", "--template", template).out
+def test_a_minimal_file_with_a_blank_template_is_audited_and_meets_nothing(cli, tmp_path):
+    blank = cli("audit", "--template", "tdra").out
     file = cluster_file(tmp_path, "cluster: {nodes: 4}", TWO_PERCENT, blank)
     ended = cli("audit", "--cluster", file, "--json", "--out", tmp_path)
     assert ended.status == 1

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from spareplan.fleet.units import DAY, YEAR
+from spareplan.fleet.units import DAY
 from spareplan.fleet.words import count, duration, number, span
 from spareplan.history.drill_records import DrillRecord, Setting
 from spareplan.recovery.audit.auditing import Audit
@@ -145,7 +145,7 @@ def hazards(audit: Audit) -> Grid:
     rows = [
         (
             each.name,
-            duration(YEAR / each.events_per_year),
+            site_grids.every(each.events_per_year),
             duration(each.mean_duration_s),
             "both sites" if each.shared else each.reach,
         )

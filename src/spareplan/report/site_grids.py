@@ -142,7 +142,7 @@ def losses(found: SitePlan, currency: str) -> Grid:
     return _side_by_side(found, ((label, part(index)) for index, label in enumerate(_LOSSES)))
 
 
-def _every(per_year: float) -> str:
+def every(per_year: float) -> str:
     return f"{number(1 / per_year)} y" if per_year <= 1 else duration(YEAR / per_year)
 
 
@@ -150,7 +150,7 @@ def hazards(found: SitePlan, currency: str) -> Grid:
     rows = [
         (
             hazard.name,
-            _every(hazard.events_per_year),
+            every(hazard.events_per_year),
             duration(hazard.mean_duration_s),
             "both sites" if hazard.shared else hazard.reach,
             share(hazard.ridden_out),

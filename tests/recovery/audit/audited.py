@@ -31,7 +31,7 @@ def drilled(drill=Drill.LOSE_SITE, days=1, *, took=3600.0, lost=600.0, now=NOW, 
     began = now - timedelta(days=days)
     measured = (
         Measurement(workload="job", recovery_s=took, lost_work_s=lost),
-        Measurement(workload="chat", recovery_s=4.0, lost_work_s=None),
+        Measurement(workload="chat", recovery_s=4.0, lost_work_s=0.0),
     )
     record = DrillRecord(
         id=new_id(drill, began),

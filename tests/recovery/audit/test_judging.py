@@ -96,6 +96,11 @@ def test_the_standby_needs_a_fresh_test_and_a_young_copy_of_each_job(cluster, he
     assert (audit.restore_tests[0].status, audit.copies[0].status) == (test, copy)
 
 
+def test_the_nothing_that_a_service_is_taken_to_lose_is_not_shown_as_measured(cluster):
+    lost = judged(bound(cluster, Profile("p", BOTH, lost_work_s=0.0)), drilled()).objectives[3]
+    assert (lost.workload, lost.status, lost.measured_s) == ("chat", "not-applicable", None)
+
+
 def test_a_standby_on_pretend_racks_is_only_rehearsed(cluster):
     audit = judged(replace(cluster, engine="local"), drilled())
     assert (audit.restore_tests[0].status, audit.copies[0].status) == ("rehearsed", "rehearsed")

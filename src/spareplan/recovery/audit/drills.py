@@ -60,7 +60,7 @@ def _standing(
         return Verdict(Status.MET, record.summary)
 
     proving = THE_REAL_SITE if drill is Drill.LOSE_SITE else THE_REAL_SITE | {Setting.BESIDE}
-    verdict = weigh(records, judge, proving) or Verdict(Status.UNPROVEN, "Never done.")
+    verdict = weigh(records, judge, proving) or Verdict(Status.UNPROVEN, "No record of it was found.")
     record = verdict.record
     if record and record.setting in proving and not unless_passed(record):
         return verdict, due_after(record.started_at, every_s)

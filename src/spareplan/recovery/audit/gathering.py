@@ -50,7 +50,7 @@ def gather(cluster: Cluster, at: datetime | None) -> Gathered:
         store = standby_store(cluster)
         if store is not None:
             store.check()
-            held = read_holdings(store, [job.name for job in stored_jobs(cluster)], until)
+            held = read_holdings(store, [job.runs for job in stored_jobs(cluster)], until)
     except SpareplanError as error:
         held = "The standby's store could not be read."
         problems.append(f"The standby's store could not be read: {error}")

@@ -43,13 +43,13 @@ class Holdings:
     """One sentence for each record that could not be read, and may be a job's latest."""
 
 
-def read_holdings(store: Store, runs: Sequence[str], until: datetime) -> Holdings:
-    """Tests are read back to the latest of each of the `runs`. Raises UnreachableError."""
+def read_holdings(store: Store, jobs: Sequence[Sequence[str]], until: datetime) -> Holdings:
+    """Tests are read back to the latest of each job, given as its runs' names. Raises UnreachableError."""
     copies = tuple(
         HeldCopy(each.prefix, each.run, each.name, each.saved_at, each.copied_at)
         for each in CatalogReader(store).read().good
     )
-    tests, unread, wanted = [], [], set(runs)
+    tests, unread, wanted = [], [], list(jobs)
     for key in sorted((entry.key for entry in store.entries(layout.RESTORE_TESTS)), reverse=True)[
         :_MOST_TESTS
     ]:
@@ -64,7 +64,7 @@ def read_holdings(store: Store, runs: Sequence[str], until: datetime) -> Holding
             continue
         if test.started_at <= until:
             tests.append(test)
-            wanted.discard(test.run)
+            wanted = [runs for runs in wanted if test.run not in runs]
     return Holdings(tuple(tests), copies, tuple(unread))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from spareplan.fleet import words
@@ -52,17 +52,18 @@ class _Aim:
     today: date
 
     def finding(self, losses: Sequence[DrillRecord], planned_s: Range | None) -> Timed:
-        never = Verdict(Status.UNPROVEN, "Never measured: no record of losing the site.")
+        never = Verdict(Status.UNPROVEN, "Not measured: no record of losing the site was found.")
         verdict = weigh(losses, self._judge, THE_REAL_SITE) or never
         measured_s = self._figure(verdict.record)[0] if verdict.record else None
         stateless = self.name == _LOST_WORK and isinstance(self.workload, Inference)
-        if stateless and (measured_s is None or self.limit.value is None):
+        # A failover records 0 for a service because it keeps no state, and not because it counted.
+        if stateless and (not measured_s or self.limit.value is None):
             verdict, measured_s = Verdict(Status.NOT_APPLICABLE, "A service is taken to keep no state."), None
         elif self.limit.value is None:
             verdict = Verdict(Status.UNPROVEN, f"No {self.name} is set under objectives.", verdict.record)
         reason = verdict.reason
         if planned_s and self.limit.value is not None and planned_s.high > self.limit.value:
-            reason += " The plan allows for more than the limit."
+            reason += " The planned figure can exceed the limit."
         return Timed(
             name=self.name,
             title=f"{self.workload.name}: {'recovery time' if self.name == _RECOVERY else 'lost work'}",
@@ -87,6 +88,7 @@ class _Aim:
         verdict = Verdict(Status.UNPROVEN, f"The latest record does not measure it. {note}".strip())
         if figure is not None and self.limit.value is not None:
             verdict = against(figure, self.limit.value)
+            verdict = replace(verdict, reason=f"{verdict.reason} {note}".strip())
         if verdict.status is Status.MISSED:
             return verdict
         if unfinished := unless_passed(record):

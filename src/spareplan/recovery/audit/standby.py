@@ -42,7 +42,7 @@ def restore_test(job: StoredJob, held: Holdings | str, limits: Limits, now: date
         name="restore_test",
         title=f"{job.name}: restore test",
         status=Status.UNPROVEN,
-        reason=f"Never tested. Run `spareplan ckpt test-restore STORE --run {job.name}` at the standby.",
+        reason=f"No test was found. Run `spareplan ckpt test-restore STORE --run {job.name}` at the standby.",
         governed_by=limits.interval(Drill.RESTORE)[1],
         workload=job.name,
         every_s=every_s,
