@@ -202,6 +202,10 @@ class ServingLab:
         for server in self.service.site(site).servers:
             self._processes[server].send_signal(signal.SIGSTOP)
 
+    def wake(self, site):
+        for server in self.service.site(site).servers:
+            self._processes[server].send_signal(signal.SIGCONT)
+
     def revive(self, *sites):
         """Start the sites' servers afresh, from whatever their folders hold."""
         servers = [server for site in sites for server in self.service.site(site).servers]

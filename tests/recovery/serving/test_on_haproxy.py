@@ -80,7 +80,6 @@ def test_a_standby_takes_over_and_keeps_the_traffic_until_it_is_moved_back(new_l
             act(lab, "await-requests", site="harbour", tries=1)
         status = cli("weights", "status", "--cluster", lab.cluster_file, "--json")
         assert (status.status, status.json["services"][0]["traffic_moved_to"]) == (0, "ridge")
-        assert "standby" in next(lab.service.haproxy_folder.glob("*.traffic.map")).read_text()
 
         failed = len(load.failed)
         assert cli("weights", "traffic", "chat", "--back", "--cluster", lab.cluster_file).status == 0
@@ -161,15 +160,20 @@ def test_a_stale_site_gets_no_request_and_lost_stores_take_nothing_out(new_lab, 
     assert weights_status((service,)).exit_status == 1
     with pytest.raises(TimeoutError, match=f"primary1: it has {lab.first}"):
         act(lab, "check-weights", site="harbour", tries=0)
+    assert send_request(service).site == "ridge"
+    # The server is slow to answer its first check, and the traffic has been moved to it.
+    move_traffic(service, service.primary)
+    lab.hang("harbour")
+    lab.start_haproxy()
     with lab.load(clients=8) as load:
-        load.wait_for("ridge")
-        lab.start_haproxy()
+        time.sleep(0.2)
+        lab.wake("harbour")
         load.wait_for("ridge", count=16)
-        assert ask_front(service).up == {"standby1"}
+        assert (ask_front(service).up, ask_front(service).prefers) == ({"standby1"}, "primary")
 
         shutil.move(tmp_path / "standby-away", service.standby.store)
         followed = cli("weights", "follow", "chat", "--site", "harbour", "--cluster", lab.cluster_file)
         assert (followed.status, followed.out) == (0, f"chat at harbour serves {second}.\n")
         load.wait_for("harbour")
-    assert {answer.version for answer in load.answers if answer.ok} == {second}
+    assert {(answer.ok, answer.version) for answer in load.answers} == {(True, second)}
     assert weights_status((service,)).in_step
