@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
 
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.limits import (
@@ -26,6 +24,7 @@ from spareplan.fleet.limits import (
     MAX_YAML_INTEGER_DIGITS,
     MAX_YAML_VALUES,
 )
+from spareplan.formats.yaml_syntax import bad_syntax_refused
 
 SPLIT_NUMBER_HINT = 'Inside { } a comma ends the value. Write 35000 or 3.25, or use quotes: "$35,000".'
 
@@ -78,47 +77,15 @@ def load_documents(text: str, path: Path) -> list[Document]:
     try:
         if len(text) > MAX_YAML_CHARACTERS:
             raise _too_much(f"{MAX_YAML_CHARACTERS:,} characters")
-        return _Builder().build(YAML(typ="safe", pure=True).parse(text))
+        with bad_syntax_refused(text):
+            return _Builder().build(YAML(typ="safe", pure=True).parse(text))
     except InputError as error:
         raise error.at(path) from None
-    except MarkedYAMLError as error:
-        raise _syntax_error(error, text).at(path) from None
-    except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise InputError(
-            "there is a control character here", path=path, line=line, hint="Save the file as plain text."
-        ) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
-        # The scanner lets these out for an escape beyond Unicode and for an unknown %YAML version.
-        raise InputError(
-            f"this is not valid YAML: {quoted(error)}", path=path, hint="Check its escapes and % lines."
-        ) from None
 
 
 def _too_much(limit: str, line: int | None = None) -> InputError:
     hint = "Check that it is the right file. Give a very large topology as topology.conf or JSON."
     return InputError(f"the YAML holds more than the limit of {limit}", line=line, hint=hint)
-
-
-def _syntax_error(error: MarkedYAMLError, text: str) -> InputError:
-    problem = str(error.problem)[:200]
-    unclosed = any(word in str(error.context) for word in ("flow", "quoted", "simple key"))
-    mark = (error.context_mark if unclosed else None) or error.problem_mark
-    line = mark.line + 1
-    if "'\\t'" in problem or text.startswith("\t", text.rfind("\n", 0, mark.index) + 1):
-        line = error.problem_mark.line + 1
-        return InputError("YAML does not allow a tab here", line=line, hint="Use spaces.")
-    if "escape" in problem:
-        hint = "Put text with a backslash in single quotes."
-    elif "'`'" in problem:
-        hint = "Remove the ``` lines of a pasted code block, or put the text in quotes."
-    elif "simple key" in str(error.context):
-        hint = "Write key: value, with a space after the colon."
-    elif unclosed:
-        hint = "Check that the bracket or quote that opens here is closed, and the commas inside it."
-    else:
-        hint = "Check the indentation and the colons here and just above, and quote text that holds a colon."
-    return InputError(f"this is not valid YAML: {problem}", line=line, hint=hint)
 
 
 def _plain_scalar(text: str, line: int) -> object:
