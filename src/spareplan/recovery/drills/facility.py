@@ -1,0 +1,148 @@
+"""The power and cooling drills: checklists for people, while Spareplan reads the UPS or the CDUs.
+
+`serve` acts through a power drill: it has jobs save, and drains only if the generators do not start.
+It would drain the racks of a stopped CDU within seconds, so a cooling drill pauses it, until the first alarm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.fleet.units import MINUTE
+from spareplan.health.findings import Kind
+from spareplan.health.rules.loading import load_rules
+from spareplan.recovery.drills.changes import ServePaused
+from spareplan.recovery.drills.engines import SiteEngine
+from spareplan.recovery.drills.facility_verdicts import cooling_verdict, is_disturbed, power_verdict
+from spareplan.recovery.drills.request import Exercise, PlainAction, Request
+from spareplan.recovery.drills.undoing import Changes
+from spareplan.recovery.drills.watching import Watch, Watched
+from spareplan.recovery.runbooks.actions import Context, Facts
+from spareplan.recovery.runbooks.facts import literal
+from spareplan.recovery.runbooks.steps import Call, Manual, Step
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.facility import Equipment
+
+Tell = Callable[[str], None]
+_SETTLES_WITHIN_S = 15 * MINUTE
+_UNFIT = frozenset({"ups-warning"})
+"""Such as a bypass or a worn battery, with which an open feed would drop the load."""
+_PREPARE = "Tell whoever is on call, and check that every job has a recent checkpoint."
+
+
+def power(cluster: Cluster, request: Request, changes: Changes, tell: Tell) -> Exercise:
+    units = [Watched(unit, Kind.UPS) for unit in _chosen(cluster.facility.ups, request.units)]
+    names, undo = ", ".join(each.unit.name for each in units), "Close the utility feed again now."
+    rules = load_rules(cluster.health.rules)
+    watch = Watch(units, rules, tell, lambda why: tell(f"ABORT. {why} {undo}"))
+    hold = words.duration(rules["on-battery"].hold_s)
+    serve = (
+        f" `serve` will have jobs save, and drains their racks after {hold} on battery." * cluster.health.act
+    )
+    checklist = {
+        "prepare": f"{_PREPARE} Check that the generators have fuel, and are set to start.{serve}",
+        "open-utility": f"Open the utility feed of {names}.",
+        "generators": f"See that the generators start and take the load. After {hold} on battery, abort.",
+        "close-utility": "Close the utility feed, and see that the load returns to it.",
+    }
+    return Exercise(
+        _steps(request, _manual(checklist)),
+        _actions(watch),
+        lambda _: power_verdict(units),
+        cluster.sites.primary.name if cluster.sites else None,
+        harm=f"has the utility feed of {names} opened under load",
+        if_stopped="Make sure that the utility feed is closed.",
+        watch=watch.running,
+    )
+
+
+def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) -> Exercise:
+    if len(request.units) > 1:
+        raise InputError("a cooling drill switches off one unit", hint="Give --unit once.")
+    unit = _chosen(cluster.facility.cdus, request.units)[0]
+    others = [it for it in cluster.facility.cdus if it != unit and not set(it.racks).isdisjoint(unit.racks)]
+    covered = set(unit.racks) <= {rack for each in others for rack in each.racks}
+    units = [Watched(unit, Kind.CDU, may_stop=covered), *(Watched(each, Kind.CDU) for each in others)]
+    engine = SiteEngine(request.engine, request.state_dir)
+
+    def abort(why: str) -> None:
+        tell(f"ABORT. {why} Switch {unit.name} back on now.")
+        with suppress(SpareplanError):  # The drill's end tries again, and reports it.
+            changes.undo()
+
+    def pause(_: Context) -> Facts:
+        switch = engine.pause(cluster)
+        if paused := not switch.is_on() and not any(each.crossings for each in units):
+            with changes.making(ServePaused(engine)):
+                switch.turn_on()
+        return {"paused": paused}
+
+    watch = Watch(units, load_rules(cluster.health.rules), tell, abort)
+    pausing = PlainAction("pause-serve", "Pause `serve`, until the drill ends or a limit is crossed", pause)
+    serve = " Check that `spareplan status`, where `serve` runs, shows it paused." * cluster.health.act
+    which = f"one unit of {unit.name}" if unit.count > 1 else unit.name
+    checklist = {
+        "prepare": f"{_PREPARE} Stand by {which}, to switch it back on within a minute.{serve}",
+        "switch-off": f"Switch {which} off.",
+        "hold": "See that the other units take over, and wait until the temperatures are level.",
+        "switch-on": f"Switch {which} back on.",
+    }
+    paused = [Step(pausing.name, Call(pausing.name))] if cluster.health.act else []
+    alone = "" if covered or unit.count > 1 else ", and the file lists no other unit for all of its racks"
+    return Exercise(
+        _steps(request, [*paused, *_manual(checklist)]),
+        [*_actions(watch), pausing],
+        lambda _: cooling_verdict(units),
+        cluster.sites.primary.name if cluster.sites else None,
+        harm=f"has {which} switched off under load{alone}",
+        if_stopped=f"Make sure that {unit.name} is on.",
+        watch=watch.running,
+    )
+
+
+def _chosen(listed: Sequence[Equipment], names: Sequence[str]) -> list[Equipment]:
+    by_name = {unit.name: unit for unit in listed}
+    for name in names:
+        if name not in by_name:
+            raise InputError(f"there is no unit {quoted(name)}", hint=suggest(name, by_name))
+    return [by_name[name] for name in dict.fromkeys(names or by_name)]
+
+
+def _manual(checklist: dict[str, str]) -> list[Step]:
+    return [Step(name, Manual(literal(text), "facilities")) for name, text in checklist.items()]
+
+
+def _steps(request: Request, between: Sequence[Step]) -> list[Step]:
+    timeout_s = request.timeout_s or _SETTLES_WITHIN_S
+    first, last = (Step(name, Call(name), timeout_s) for name in ("read-units", "await-normal"))
+    return [first, *between, last]
+
+
+def _actions(watch: Watch) -> list[PlainAction]:
+    def read(context: Context) -> Facts:
+        readings = dict(zip((each.subject for each in watch.polled), watch.fresh(context.wait), strict=True))
+        for each in watch.units:
+            reading = readings.get(each.subject)
+            if reading is None or not reading.answered:
+                context.tell(f"{each.subject} gives no readings: the result will be unknown, with no alarms.")
+            elif faults := [it for it in reading.findings if it.rule in reading.faults | _UNFIT]:
+                problem = f"{each.subject} is not fit for a drill. {faults[0].reason.rstrip('.')}"
+                raise SpareplanError(problem, hint="Mend that first.")
+        return {"units": len(watch.units), "answering": sum(each.answered for each in readings.values())}
+
+    def await_normal(context: Context) -> Facts:
+        watch.fresh(context.wait)
+        while any(is_disturbed(each, -1) for each in watch.polled):
+            watch.fresh(context.wait)
+        # By then `serve` has polled them too, and holds no fault that it would act on once it is resumed.
+        watch.fresh(context.wait)
+        watch.fresh(context.wait)
+        return {}
+
+    return [
+        PlainAction("read-units", "Read the units, and stop here if one has a fault", read),
+        PlainAction("await-normal", "Wait until the units read as they did before", await_normal),
+    ]

@@ -1,0 +1,150 @@
+"""The way to the standby: its store, its links, DNS and BGP. Unless it is real, nothing is changed."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from spareplan.fleet.errors import InputError, SpareplanError
+from spareplan.history.drill_records import Measurement, Outcome
+from spareplan.recovery.drills.changes import RoutesMoved, route_steps
+from spareplan.recovery.drills.keeping import PREFIX, standby_store
+from spareplan.recovery.drills.request import Exercise, PlainAction, Request, Verdict
+from spareplan.recovery.drills.undoing import Changes
+from spareplan.recovery.network.dns import dns_steps
+from spareplan.recovery.runbooks.actions import Context, Facts
+from spareplan.recovery.runbooks.facts import literal
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Call, Check, Command, Manual, Step, step_name
+from spareplan.recovery.serving.actions import CHECK_WEIGHTS, serving_actions
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.network_keys import BgpKeys, DnsKeys, Side
+
+_USUAL_TIMEOUT_S = 30.0
+_STORE, _LEAVING, _RETURNED = "probe-store", "routes-leave", "routes-returned"
+
+
+def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
+    assert cluster.sites
+    assert cluster.sites.standby
+    failover, standby = cluster.failover, cluster.sites.standby.name
+    checks = [Step(_STORE, Check(Call(_STORE)))] if standby_store(cluster) else []
+    checks += _dns_checks(failover.dns) if failover and failover.dns else ()
+    checks += _bgp_checks(failover.bgp) if failover and failover.bgp else ()
+    # One that fails hides no other, unless a real move would follow it.
+    timeout_s = request.timeout_s or _USUAL_TIMEOUT_S
+    steps = [replace(step, timeout_s=timeout_s, optional=not request.real) for step in checks]
+    for link in cluster.sites.links:
+        instruction = (
+            f"Check that the link {link.name} is up at both ends, and carries traffic with no errors."
+        )
+        steps.append(Step(step_name("link", link.name), Manual(literal(instruction), "network")))
+    if not steps:
+        hint = "Give sites.links, failover.dns, failover.bgp or the standby's store."
+        raise InputError("the file says nothing of the way to the standby", path=cluster.path, hint=hint)
+    actions = [
+        PlainAction(_STORE, "Write to the standby's store, and read it back", lambda _: _probe(cluster))
+    ]
+    if not request.real:
+        return Exercise(steps, actions, _judge, standby)
+
+    def leave(_: Context) -> Facts:
+        with changes.making(RoutesMoved()):
+            return {}
+
+    def returned(_: Context) -> Facts:
+        changes.forget(RoutesMoved())
+        return {}
+
+    actions += [
+        PlainAction(_LEAVING, "Note that DNS and BGP must return, should the drill stop", leave),
+        PlainAction(_RETURNED, "Note that they have", returned),
+    ]
+    weights = [action for action in serving_actions(cluster) if action.name == CHECK_WEIGHTS]
+    harm = f"points DNS and BGP at {standby}, and back"
+    return Exercise(
+        [*steps, *_moves(cluster, standby, timeout_s)], [*actions, *weights], _judge, standby, harm
+    )
+
+
+def _probe(cluster: Cluster) -> Facts:
+    store, content, began = standby_store(cluster), secrets.token_bytes(1024), time.monotonic()
+    if store is None:
+        raise InputError("the file names no store at the standby")
+    key = f"{PREFIX}/probe-{secrets.token_hex(6)}"
+    store.write(key, content)
+    try:
+        if store.read(key, len(content)) != content:
+            raise SpareplanError("it gave back other bytes than were written", path=store.address)
+    finally:
+        store.delete([key])
+    return {"round_trip_s": time.monotonic() - began}
+
+
+def _dns_checks(keys: DnsKeys) -> Iterator[Step]:
+    """An update with a prerequisite and no change shows that the server takes the key."""
+    update = f"server {keys.server} {keys.port}\nzone {keys.zone}.\nprereq yxdomain {keys.name}.\nsend\n"
+    yield Step("dns-key", Check(Command(("nsupdate", "-v", "-k", literal(keys.key_file)), update)))
+    yield replace(dns_steps(keys, "primary")[-1], name="dns-answer")
+
+
+def _bgp_checks(keys: BgpKeys) -> Iterator[Step]:
+    router = keys.standby
+    via = tuple(map(literal, router.via))
+    if keys.daemon == "bird":
+        yield Step("bgp-config", Check(Command((*via, "bird", "-p", "-c", router.config))))
+        socket = ("-s", router.socket) if router.socket else ()
+        session = Command((*via, "birdc", *socket, "show", "protocols", "upstream"))
+    else:
+        socket = ("--vty_socket", router.socket) if router.socket else ()
+        session = Command((*via, "vtysh", *socket), f"show bgp neighbors {router.neighbor}\n")
+    yield Step(
+        "bgp-session", Check(session, contains="Established" if keys.daemon == "bird" else "= Established")
+    )
+
+
+def _moves(cluster: Cluster, standby: str, timeout_s: float) -> Iterator[Step]:
+    def renamed(side: Side) -> Iterator[Step]:
+        for step in route_steps(cluster, side):
+            yield replace(step, name=f"to-{side}-{step.name}", needs="", optional=False)
+
+    if not route_steps(cluster, "standby"):
+        raise InputError("the file has neither failover.dns nor failover.bgp to move", path=cluster.path)
+    for service in cluster.serving.services if cluster.serving else ():
+        at_standby = {"service": literal(service.name), "site": literal(standby)}
+        yield Step(step_name("ready", service.name), Call(CHECK_WEIGHTS, at_standby), timeout_s)
+    yield Step(_LEAVING, Call(_LEAVING))
+    yield from renamed("standby")
+    yield from renamed("primary")
+    yield Step(_RETURNED, Call(_RETURNED))
+
+
+def _judge(run: Run) -> Verdict:
+    moves = [step for step in run.steps if step.name.startswith("to-standby-")]
+    note, took_s = "Nothing was moved.", None
+    if (
+        moves
+        and (began := moves[0].started_at)
+        and (ended := moves[-1].ended_at)
+        and moves[-1].state == "done"
+    ):
+        note, took_s = (
+            "Until the servers showed the move. Resolvers take a TTL longer.",
+            max(0.0, ended - began),
+        )
+    measured = (Measurement(workload=None, recovery_s=took_s, lost_work_s=None, note=note),)
+    if failed := [step for step in run.steps if step.state == "failed"]:
+        return Verdict(
+            Outcome.FAILED, " ".join(f"{it.name}: {it.problem.rstrip('.')}." for it in failed), measured
+        )
+    checked = [
+        step.name
+        for step in run.steps
+        if step.state == "done" and not step.name.startswith(("to-", "routes-"))
+    ]
+    if checked == [_STORE]:
+        summary = "The standby's store answers, but the file has no link, DNS or BGP to check."
+        return Verdict(Outcome.UNKNOWN, summary, measured)
+    return Verdict(Outcome.PASSED, f"Passed: {', '.join(checked)}.", measured)

@@ -1,0 +1,156 @@
+"""Losing the site, rehearsed beside production: it fences nothing, moves no traffic and adds no checkpoint.
+
+Each job is restored into a folder of the drill's own, and runs on the standby's engine under another name.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from spareplan.checkpoints.restoring.choice import Wanted
+from spareplan.checkpoints.restoring.restore import restore
+from spareplan.checkpoints.stores import open_store
+from spareplan.fleet.errors import InputError, SpareplanError
+from spareplan.fleet.units import DAY, MINUTE
+from spareplan.history.drill_records import Measurement, Outcome
+from spareplan.recovery.drills.changes import JobStarted
+from spareplan.recovery.drills.request import Exercise, PlainAction, Request, Verdict
+from spareplan.recovery.drills.undoing import Changes
+from spareplan.recovery.failover.actions import known_of, site_named
+from spareplan.recovery.failover.holding import section_of
+from spareplan.recovery.failover.jobs import POLL_S, Placed, submit
+from spareplan.recovery.failover.progress import ProgressWatch
+from spareplan.recovery.runbooks.actions import Context, Facts
+from spareplan.recovery.runbooks.facts import literal
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Call, Step, step_name
+from spareplan.recovery.serving.actions import CHECK_WEIGHTS, serving_actions
+from spareplan.spec import values as v
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.failover import FailoverSite, SiteJob
+from spareplan.spec.section import Section
+
+_LONGEST_NAME = 40
+_WEIGHTS_WITHIN_S = 15 * MINUTE
+
+
+class _Job(Section):
+    job: v.Name
+
+
+def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
+    site = section_of(cluster).standby
+    if request.engine == "local" != cluster.engine:
+        site = replace(site, engine="local", jobs=tuple(replace(job, options=()) for job in site.jobs))
+    if site.via and site.jobs:
+        hint = f"Run it there, with a cluster file that has no `via` for {site.name}."
+        raise InputError(f"a rehearsal needs the folders and the engine of {site.name}", hint=hint)
+    for job in site.jobs:
+        if not any(str(job.checkpoints) in word for word in job.command):
+            problem = f"{job.name} cannot be rehearsed, since it would save into its real folder"
+            raise InputError(problem, path=cluster.path, hint='Put "{checkpoints}" in its command.')
+    services = [each.name for each in cluster.serving.services] if cluster.serving else []
+    if not (site.jobs or services):
+        raise InputError(
+            "no workload is set to move", path=cluster.path, hint="Add failover.jobs or serving."
+        )
+    rehearsal, timeout_s = _Rehearsal(cluster, site, changes, {}), request.timeout_s or DAY
+    waiting = PlainAction("await-steps", "Wait until every job has trained a step", rehearsal.await_steps)
+    steps = [
+        Step(step_name("start", job.name), Call(rehearsal.name, {"job": job.name}), timeout_s)
+        for job in site.jobs
+    ]
+    steps += [Step(waiting.name, Call(waiting.name), timeout_s)] * bool(site.jobs)
+    for name in services:
+        call = Call(CHECK_WEIGHTS, {"service": literal(name), "site": literal(site.name)})
+        steps.append(Step(step_name("ready", name), call, request.timeout_s or _WEIGHTS_WITHIN_S))
+    weights = [action for action in serving_actions(cluster) if action.name == CHECK_WEIGHTS]
+    return Exercise(
+        steps,
+        [rehearsal, waiting, *weights],
+        lambda run: _judge(run, site, services),
+        site.name,
+        engine=site.engine,
+    )
+
+
+@dataclass(frozen=True)
+class _Rehearsal:
+    cluster: Cluster
+    site: FailoverSite
+    changes: Changes
+    watches: dict[str, ProgressWatch]
+    name: str = "rehearse-job"
+    parameters: type[_Job] = _Job
+
+    def describe(self, given: _Job, /) -> str:
+        return (
+            f"Restore {given.job} into a scratch folder at {self.site.name}, and submit it under another name"
+        )
+
+    def run(self, given: _Job, context: Context, /) -> Facts:
+        site_named(section_of(self.cluster), self.site.name, [given.job])
+        job = next(job for job in self.site.jobs if job.name == given.job)
+        open_store(self.site.folder).check()
+        placed = Placed(self.site, self._stand_in(job), 0, self.cluster.kubernetes)
+        with self.changes.making(JobStarted(placed, scratch=placed.job.checkpoints)):
+            placed.folder.mkdir(parents=True)
+        restored = restore([self.site.store], placed.job.checkpoints, Wanted(job.name))
+        if restored.fell_back:
+            raise SpareplanError(f"the newest checkpoint of {job.name} did not restore, only {restored.name}")
+        with self.changes.still_going():
+            submit(placed, context.wait)
+        self.watches[job.name] = ProgressWatch(placed, restored.name)
+        saved_at = restored.saved_at.timestamp()
+        return {
+            "job": job.name,
+            "checkpoint": restored.name,
+            "saved_at": saved_at,
+            "logs": str(placed.folder),
+        }
+
+    def await_steps(self, context: Context) -> Facts:
+        found: dict[str, Facts] = {}
+        while waiting := self.watches.keys() - found.keys():
+            for name in waiting:
+                if progress := self.watches[name].look():
+                    found[name] = {"progress_at": progress.at, "evidence": progress.evidence}
+            context.wait(POLL_S)
+        return {"jobs": found}
+
+    def _stand_in(self, job: SiteJob) -> SiteJob:
+        name = f"drill-{secrets.token_hex(3)}-{job.name}"[:_LONGEST_NAME].rstrip("-")
+        scratch = self.site.folder / name / "checkpoints"
+        command = tuple(word.replace(str(job.checkpoints), str(scratch)) for word in job.command)
+        return replace(job, name=name, command=command, checkpoints=scratch)
+
+
+def _judge(run: Run, site: FailoverSite, services: list[str]) -> Verdict:
+    jobs = tuple(_job_times(run, site))
+    note = "No traffic was moved, so nothing was timed."
+    measurements = (
+        *jobs,
+        *(Measurement(workload=it, recovery_s=None, lost_work_s=None, note=note) for it in services),
+    )
+    if untimed := [str(each.workload) for each in jobs if each.recovery_s is None]:
+        return Verdict(
+            Outcome.UNKNOWN, f"Not seen training at {site.name}: {', '.join(untimed)}.", measurements
+        )
+    trained = f"{', '.join(job.name for job in site.jobs)} trained at {site.name}. " * bool(jobs)
+    return Verdict(Outcome.PASSED, f"{trained}Nothing was fenced, and no traffic was moved.", measurements)
+
+
+def _job_times(run: Run, site: FailoverSite) -> Iterator[Measurement]:
+    began = run.started_at or 0.0
+    for job in site.jobs:
+        known = known_of(job.name, (step.facts for step in run.steps))
+        at, saved_at = known.get("progress_at"), known.get("saved_at")
+        note = f"From the drill's start to {known['evidence']}." if at else "It was not seen training."
+        yield Measurement(
+            workload=job.name,
+            recovery_s=at and max(0.0, at - began),
+            lost_work_s=saved_at and max(0.0, began - saved_at),
+            note=note + (f" Lost work is the age of {known['checkpoint']} then." if saved_at else ""),
+        )

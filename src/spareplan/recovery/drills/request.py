@@ -1,0 +1,91 @@
+"""What a person asks of one drill, and what each drill hands to whoever runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spareplan.history.drill_records import Measurement, Outcome, UnitRecord
+from spareplan.recovery.runbooks.actions import Action, Context, Facts
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Step
+from spareplan.spec.drills import Drill
+from spareplan.spec.section import Section
+
+
+@dataclass(frozen=True)
+class Request:
+    drill: Drill
+    engine: str
+    state_dir: Path
+    harm: str = ""
+    """The cluster's name, as the operator's word that production may be harmed."""
+    real: bool = False
+    """For losing the site: fail over in earnest, and do not rehearse."""
+    workload: str = ""
+    store: str = ""
+    command: tuple[str, ...] = ()
+    """Resumes training from a restored checkpoint."""
+    scratch: Path | None = None
+    run: str = ""
+    """A production run to swap a node of, or the run in a store to restore."""
+    progress: str = ""
+    """A regular expression for the line that the run prints after each step."""
+    fail: bool = False
+    """Mark the node down, and do not drain it."""
+    options: tuple[str, ...] = ()
+    """The engine's, for a canary."""
+    units: tuple[str, ...] = ()
+    timeout_s: float | None = None
+    """For each step that waits."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On a run that reached its end. One that did not keeps only the measurements and the units."""
+
+    outcome: Outcome
+    summary: str
+    measurements: tuple[Measurement, ...] = ()
+    units: tuple[UnitRecord, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """A drill that is ready to run. Making one touches nothing."""
+
+    steps: Sequence[Step]
+    actions: Sequence[Action[Any]]
+    judge: Callable[[Run], Verdict]
+    site: str | None
+    harm: str = ""
+    """What it does to production. Empty for one that runs beside it."""
+    if_stopped: str = ""
+    """What a person must put right if it stops midway."""
+    engine: str | None = None
+    """Where it is not the cluster's."""
+    watch: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered for as long as the steps run."""
+
+
+class NoParameters(Section):
+    pass
+
+
+@dataclass(frozen=True)
+class PlainAction:
+    """An action with no parameters."""
+
+    name: str
+    description: str
+    work: Callable[[Context], Facts]
+    parameters: type[NoParameters] = NoParameters
+
+    def describe(self, parameters: NoParameters, /) -> str:
+        return self.description
+
+    def run(self, parameters: NoParameters, context: Context, /) -> Facts:
+        return self.work(context)

@@ -1,0 +1,150 @@
+"""Restore the standby's newest checkpoint, and train on from it: `ckpt test-restore`, timed."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from spareplan.checkpoints.restoring.choice import Wanted
+from spareplan.checkpoints.restoring.restore import newest
+from spareplan.engines.runs.processes import Process
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.fleet.units import HOUR
+from spareplan.history.drill_records import Measurement, Outcome
+from spareplan.recovery.drills.changes import ProcessStarted
+from spareplan.recovery.drills.keeping import standby_address
+from spareplan.recovery.drills.request import Exercise, Request, Verdict
+from spareplan.recovery.drills.undoing import Changes
+from spareplan.recovery.failover.detached import SPAREPLAN
+from spareplan.recovery.failover.jobs import POLL_S
+from spareplan.recovery.runbooks.actions import Context, Facts
+from spareplan.recovery.runbooks.facts import literal
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Call, Step, step_name
+from spareplan.spec import values as v
+from spareplan.spec.cluster import Cluster, Training
+from spareplan.spec.health_keys import Arguments
+from spareplan.spec.section import Section
+
+_USUAL_TIMEOUT_S = 4 * HOUR
+_HOW_TO_TRAIN = "-- python train.py --folder {checkpoints} --steps {step+100}"
+
+
+class _Parameters(Section):
+    store: v.FilePath
+    workload: v.Name | None = None
+    run: v.Name | None = None
+    command: Arguments = ()
+
+
+def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
+    store = request.store or standby_address(cluster)
+    if not store:
+        hint = "Give failover.standby.store or storage.remote.stores, or --store."
+        raise InputError("the file names no store away from the site", path=cluster.path, hint=hint)
+    steps = []
+    for workload, run in _runs(cluster, request).items():
+        stated = {"store": store, "workload": workload, "run": run}
+        parameters: dict[str, object] = {key: literal(value) for key, value in stated.items() if value}
+        if request.command:
+            parameters["command"] = list(map(literal, request.command))
+        steps.append(
+            Step(
+                step_name("restore", workload or "newest"),
+                Call(_TestRestore.name, parameters),
+                request.timeout_s or _USUAL_TIMEOUT_S,
+                repeatable=True,
+                comment="`command` trains 100 steps from the checkpoint. Without one, the drill cannot pass.",
+            )
+        )
+    standby = cluster.sites and cluster.sites.standby
+    return Exercise(steps, [_TestRestore(request, changes)], _judge, standby.name if standby else None)
+
+
+def _runs(cluster: Cluster, request: Request) -> Mapping[str | None, str]:
+    """Each workload with its run in the store. Of several, a nameless run could be any."""
+    trained = [each.name for each in cluster.workloads if isinstance(each, Training)]
+    moved = [job.name for job in cluster.failover.standby.jobs] if cluster.failover else []
+    if request.workload and request.workload not in trained:
+        problem = f"there is no training workload {quoted(request.workload)}"
+        raise InputError(problem, hint=suggest(request.workload, trained))
+    if name := request.workload or (trained[0] if len(trained) == 1 else ""):
+        return {name: request.run or (name if name in moved else "")}
+    if request.run or not moved:
+        return {request.run if request.run in trained else None: request.run}
+    return {name: name for name in moved}
+
+
+@dataclass(frozen=True)
+class _TestRestore:
+    request: Request
+    changes: Changes
+    name: str = "test-restore"
+    parameters: type[_Parameters] = _Parameters
+
+    def describe(self, given: _Parameters, /) -> str:
+        then = "train from it" if self.request.command or given.command else "train nothing"
+        return f"Restore the newest checkpoint of {self.request.store or given.store} to scratch, and {then}"
+
+    def run(self, given: _Parameters, context: Context, /) -> Facts:
+        store, run = self.request.store or given.store, self.request.run or given.run
+        command, began = self.request.command or given.command, datetime.now(UTC)
+        # A copy that lands meanwhile is newer, so the lost work is never understated.
+        saved_at = newest([store], Wanted(run=run)).saved_at
+        flags = {"run": run, "scratch": self.request.scratch}
+        options = [f"--{flag}={value}" for flag, value in flags.items() if value]
+        test = self._in_own_process([*options, "--", store, *command], context)
+        if not test["passed"]:
+            raise SpareplanError(test["reason"])
+        facts = {key: test[key] for key in ("name", "step", "copy_id", "restore_s", "resume_s")}
+        return facts | {"workload": given.workload, "age_s": (began - saved_at).total_seconds()}
+
+    def _in_own_process(self, arguments: list[str], context: Context) -> dict[str, Any]:
+        """So that it can be stopped in the middle of a download, and still frees its scratch space."""
+        with tempfile.TemporaryFile() as result:
+            command = [*SPAREPLAN, "ckpt", "test-restore", "--json", *arguments]
+            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=result, process_group=0)
+            with self.changes.making(ProcessStarted(Process.of(child.pid))):
+                pass
+            while child.poll() is None:
+                context.wait(POLL_S)
+            result.seek(0)
+            try:
+                return dict(json.load(result))
+            except ValueError:
+                raise SpareplanError(f"`ckpt test-restore` ended with status {child.returncode}") from None
+
+
+def _judge(run: Run) -> Verdict:
+    tests = [step.facts for step in run.steps if step.state == "done" and "restore_s" in step.facts]
+    measurements = tuple(map(_measurement, tests))
+    names = ", ".join(test["name"] for test in tests)
+    if not tests:
+        return Verdict(Outcome.UNKNOWN, "The runbook restored nothing.")
+    if any(test["resume_s"] is None for test in tests):
+        summary = (
+            f"{names} restored bit for bit, but nothing was trained. Add a command, like {_HOW_TO_TRAIN}"
+        )
+        return Verdict(Outcome.UNKNOWN, summary, measurements)
+    return Verdict(
+        Outcome.PASSED, f"{names} restored bit for bit, and training went on from it.", measurements
+    )
+
+
+def _measurement(test: Facts) -> Measurement:
+    restore_s, resume_s, age_s = test["restore_s"], test["resume_s"], test["age_s"]
+    note = f"The restore took {words.duration(restore_s)}, and "
+    note += "nothing was trained. " if resume_s is None else f"the training {words.duration(resume_s)}. "
+    note += "Lost work is the checkpoint's age." if age_s >= 0 else "The checkpoint is dated in the future."
+    return Measurement(
+        workload=test["workload"],
+        recovery_s=None if resume_s is None else restore_s + resume_s,
+        lost_work_s=age_s if age_s >= 0 else None,
+        note=note,
+    )

@@ -1,0 +1,194 @@
+"""Running one drill: confirm, follow its runbook, undo what it changed, and keep what it measured."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from spareplan.checkpoints.stores import Store, open_store
+from spareplan.fleet.errors import InputError, SpareplanError, quoted
+from spareplan.history.drill_records import DrillRecord, Outcome, Setting, new_id
+from spareplan.journal.events import Event
+from spareplan.recovery.drills.changes import standby_holds_the_work
+from spareplan.recovery.drills.keeping import keep, standby_store
+from spareplan.recovery.drills.preparing import check, prepare, runbook_of
+from spareplan.recovery.drills.recording import step_records
+from spareplan.recovery.drills.request import Exercise, Request
+from spareplan.recovery.drills.undoing import Changes
+from spareplan.recovery.failover.moving import fail_over
+from spareplan.recovery.runbooks.executor import DeclinedError, execute, latest_run
+from spareplan.recovery.runbooks.operator import Operator
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Manual, Runbook
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.drills import Drill
+
+_INTERRUPTED = 130
+_AT_THE_STANDBY = (Drill.STANDBY_NETWORK, Drill.LOSE_ZONE, Drill.LOSE_SITE)
+_REAL_LOSS = "fences the primary, and moves its training and its traffic to the standby"
+
+
+@dataclass(frozen=True)
+class Drilled:
+    run: Run | None
+    harm: str | None
+    """What it does to production, if anything."""
+    record: DrillRecord | None = None
+    """None in a dry run."""
+    record_kept_in: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    exit_status: int = 0
+
+
+def run_drill(cluster: Cluster, request: Request, operator: Operator, *, dry_run: bool = False) -> Drilled:
+    """Raises if it cannot begin. Once it has, a failure or Ctrl-C is a result, with a record."""
+    check(cluster, request)
+    if request.harm and request.harm != cluster.name:
+        problem = f"this cluster is {quoted(cluster.name)}, not {quoted(request.harm)}"
+        raise InputError(problem, path="--harm-production", hint="Check --cluster.")
+    if request.drill is Drill.LOSE_SITE and request.real:
+        return _lose_the_site(cluster, request, operator, dry_run)
+    changes = Changes(cluster, request.state_dir, operator.tell)
+    exercise = prepare(cluster, request, changes, operator.tell)
+    runbook = runbook_of(cluster, request, exercise)
+    if dry_run:
+        with _ledger() as ledger:
+            return Drilled(
+                execute(runbook, exercise.actions, ledger, operator, dry_run=True), exercise.harm or None
+            )
+    if request.drill in _AT_THE_STANDBY and standby_holds_the_work(cluster):
+        raise SpareplanError("the standby holds the work, so it cannot be drilled", hint="Fail back first.")
+    if exercise.harm:
+        if operator.ask is None and any(isinstance(step.work, Manual) for step in runbook.steps):
+            raise InputError(f"the drill {request.drill} is a checklist, which needs a terminal")
+        operator = _confirmed(cluster, request, operator, exercise.harm)
+    with changes.held(), _ledger() as ledger:
+        changes.undo()
+        return _Sitting(cluster, request, exercise, operator, ledger).follow(runbook, changes)
+
+
+class _Sitting:
+    def __init__(
+        self, cluster: Cluster, request: Request, exercise: Exercise, operator: Operator, ledger: Store
+    ) -> None:
+        self._cluster, self._exercise, self._operator, self._ledger = cluster, exercise, operator, ledger
+        self._store = standby_store(cluster)
+        now, engine = datetime.now(UTC), exercise.engine or request.engine
+        self._record = DrillRecord(
+            id=new_id(request.drill, now),
+            drill=request.drill,
+            setting=Setting.PRETEND
+            if engine == "local"
+            else Setting.LIVE
+            if exercise.harm
+            else Setting.BESIDE,
+            outcome=Outcome.ABANDONED,
+            summary="It has not ended: it still runs, or its process died.",
+            cluster=cluster.name,
+            site=exercise.site,
+            engine=engine,
+            by=operator.name,
+            started_at=now,
+            ended_at=None,
+        )
+
+    def follow(self, runbook: Runbook, changes: Changes) -> Drilled:
+        stopped, status, warnings = "", 0, []
+        try:
+            with self._exercise.watch():
+                execute(runbook, self._exercise.actions, self._ledger, self._operator, record=self._note)
+        except (KeyboardInterrupt, SpareplanError) as error:
+            if latest_run(self._ledger) is None:
+                raise
+            stopped, status = (
+                (str(error), error.exit_status)
+                if isinstance(error, SpareplanError)
+                else ("it was interrupted", _INTERRUPTED)
+            )
+        run = latest_run(self._ledger)
+        assert run is not None
+        record = self._concluded(run, stopped)
+        changes.stop()
+        try:
+            changes.undo()
+        except SpareplanError as error:
+            warnings.append(f"The drill {error}")
+            record = replace(record, outcome=Outcome.FAILED, summary=f"{record.summary} {warnings[-1]}")
+        if run.state != "done" and self._exercise.if_stopped:
+            warnings.append(self._exercise.if_stopped)
+        kept = keep(self._cluster, record, self._store)
+        status = status or int(record.outcome is not Outcome.PASSED or not kept.places)
+        # A drill is not resumed, since its clock would have run on.
+        run = replace(run, advice="")
+        return Drilled(
+            run, self._exercise.harm or None, record, kept.places, (*warnings, *kept.problems), status
+        )
+
+    def _note(self, _: Event) -> None:
+        """After every step, so that a crash leaves the record as far as it came."""
+        with suppress(SpareplanError):
+            if run := latest_run(self._ledger):
+                keep(self._cluster, replace(self._record, steps=step_records(run)), None)
+
+    def _concluded(self, run: Run, stopped: str) -> DrillRecord:
+        verdict = self._exercise.judge(run)
+        outcome, summary = verdict.outcome, verdict.summary
+        at = next((it for it in reversed(run.steps) if it.state in ("failed", "started", "waiting")), None)
+        if run.state == "failed" and at and outcome is not Outcome.FAILED:
+            outcome, summary = Outcome.FAILED, f"{at.name} failed: {at.problem.rstrip('.')}."
+        elif run.state != "done" and outcome is not Outcome.FAILED:
+            why = stopped.rstrip(".") or "nobody confirmed it"
+            outcome, summary = Outcome.ABANDONED, f"It stopped{f' at {at.name}' if at else ''}: {why}."
+        return replace(
+            self._record,
+            outcome=outcome,
+            summary=summary,
+            ended_at=datetime.now(UTC),
+            measurements=verdict.measurements,
+            steps=step_records(run),
+            units=verdict.units,
+        )
+
+
+def _confirmed(cluster: Cluster, request: Request, operator: Operator, harm: str) -> Operator:
+    if request.engine == "local" != cluster.engine and request.drill is not Drill.NODE_SWAP:
+        raise InputError(
+            f"this drill {harm}, and --engine local would not change that", hint="Use --dry-run."
+        )
+    if not request.harm:
+        if operator.ask is None:
+            hint = f"--yes is not enough: add --harm-production {quoted(cluster.name, 300)}."
+            raise InputError(f"this drill harms production: it {harm}", hint=hint)
+        question = (
+            f"This drill harms production: it {harm}.\nType the cluster's name, {cluster.name}, to go on:"
+        )
+        if operator.ask(question).strip() != cluster.name:
+            raise DeclinedError("that is not the cluster's name, so nothing was done")
+    return replace(operator, yes=True)
+
+
+def _lose_the_site(cluster: Cluster, request: Request, operator: Operator, dry_run: bool) -> Drilled:
+    """A failover, whose clock starts now."""
+    if not dry_run:
+        operator = _confirmed(cluster, request, operator, _REAL_LOSS)
+    lost_at = datetime.now(UTC).timestamp()
+    moved = fail_over(cluster, operator, dry_run=dry_run, lost_at=lost_at, drill=True)
+    if moved.run is None:
+        raise SpareplanError("the standby holds the work already", hint="Fail back first.")
+    then = (
+        "`spareplan failback --drill` returns the work."
+        if moved.run.state == "done"
+        else "`spareplan failover` resumes it."
+    )
+    warnings = (*moved.warnings, *[then] * (not dry_run))
+    return Drilled(moved.run, _REAL_LOSS, moved.record, moved.record_kept_in, warnings, moved.exit_status)
+
+
+@contextmanager
+def _ledger() -> Iterator[Store]:
+    """Of this drill alone, so it can never stand in the way of a real failover. The record outlives it."""
+    with tempfile.TemporaryDirectory(prefix="spareplan-drill-", ignore_cleanup_errors=True) as folder:
+        yield open_store(folder)

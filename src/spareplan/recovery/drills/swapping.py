@@ -1,0 +1,175 @@
+"""The node-swap rehearsal: take out the node of rank 0, and time how long the run stands still."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from pathlib import Path
+
+from spareplan.fleet import words
+from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.fleet.snapshot import NodeState
+from spareplan.fleet.units import HOUR
+from spareplan.history.drill_records import Measurement, Outcome
+from spareplan.journal.events import DRILL_CAUSE
+from spareplan.recovery.drills.changes import JobStarted, NodeOut
+from spareplan.recovery.drills.engines import SiteEngine
+from spareplan.recovery.drills.request import Exercise, PlainAction, Request, Verdict
+from spareplan.recovery.drills.sighting import (
+    FolderRun,
+    KubernetesRun,
+    Output,
+    Sighting,
+    WatchedRun,
+    find_run,
+)
+from spareplan.recovery.drills.undoing import Changes, drill_folder
+from spareplan.recovery.failover.jobs import Placed, submit
+from spareplan.recovery.failover.schedulers import state_dir
+from spareplan.recovery.runbooks.actions import Context, Facts
+from spareplan.recovery.runbooks.results import Run
+from spareplan.recovery.runbooks.steps import Call, Step
+from spareplan.spec.cluster import Cluster, Training
+from spareplan.spec.failover import FailoverSite, SiteJob
+
+_CANARY = ("sleep", "86400")
+"""It ends by itself, should nothing be left to end it."""
+_CANARY_SLICE = 2
+_LOOK_AGAIN_S = 0.5
+
+
+def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
+    swap, timeout_s = _Swap(cluster, request, changes), request.timeout_s or HOUR
+    verb = "Mark down" if request.fail else "Drain"
+    finding = f"Find {request.run}" if request.run else f"Start a canary on {swap.canary_slice + 1} nodes"
+    actions = [
+        PlainAction("find-run", f"{finding}, and wait until it works and has a spare", swap.find),
+        PlainAction("swap-node", f"{verb} the node of rank 0, and time the swap", swap.swap),
+    ]
+    steps = [Step(action.name, Call(action.name), timeout_s) for action in actions]
+    harm = f"takes a node from {request.run}, which stops and restarts" if request.run else ""
+    return Exercise(steps, actions, swap.judge, cluster.sites.primary.name if cluster.sites else None, harm)
+
+
+class _Swap:
+    def __init__(self, cluster: Cluster, request: Request, changes: Changes) -> None:
+        _check(cluster, request)
+        self._cluster, self._request, self._changes = cluster, request, changes
+        self._engine = SiteEngine(request.engine, request.state_dir)
+        self._run: WatchedRun | None = None
+        jobs = cluster.failover.primary.jobs if cluster.failover else ()
+        self._progress = request.progress or next(
+            (it.progress for it in jobs if it.name == request.workload), ""
+        )
+        roomy = max(cluster.topology.rack_sizes) > _CANARY_SLICE
+        self.canary_slice = _CANARY_SLICE if roomy else 1
+
+    def find(self, context: Context) -> Facts:
+        self._engine.check_rights(self._cluster)
+        name = self._request.run
+        run = find_run(self._cluster, self._engine, name) if name else self._start_canary(context)
+        while not ((seen := run.look()).working and self._has_spare(seen)):
+            if name and seen.working:
+                raise SpareplanError(f"{name} has no spare for {seen.node}, so it was left alone")
+            context.wait(_LOOK_AGAIN_S)
+        self._run = run
+        return {"run": name or "canary", "node": seen.node}
+
+    def swap(self, context: Context) -> Facts:
+        if (run := self._run) is None:
+            raise SpareplanError("no run was found", hint="The step find-run must come first.")
+        before, reason = run.look(), f"{DRILL_CAUSE} {context.run}"
+        if not (before.working and self._has_spare(before)):
+            raise SpareplanError("the run has lost a worker or its spare, so it was left alone")
+        node = self._engine.nodes(self._cluster)[before.node]
+        context.wait(0)
+        with self._changes.making(NodeOut(self._engine, node.name, reason)):
+            stopped_at = time.time()
+            self._engine.take_out(self._cluster, node, reason, fail=self._request.fail)
+        context.tell(f"{node.name} is {'down' if self._request.fail else 'draining'}.")
+        while not ((now := run.look()).working and now.node != node.name):
+            if now.working and not self._request.fail:
+                stopped_at = time.time()  # A draining node works on until it is relieved.
+            context.wait(run.poll_s)
+        facts = {"node": node.name, "spare": now.node, "swap_s": time.time() - stopped_at}
+        if now.saved_at is not None:
+            facts["unsaved_s"] = max(0.0, stopped_at - now.saved_at)
+        if self._request.run and self._progress and run.log:
+            context.tell(f"{now.node} has taken over. Waiting for a step of training.")
+            output = Output(run.log)
+            while not output.shows(self._progress):
+                run.look()
+                context.wait(run.poll_s)
+            facts["restart_s"] = time.time() - stopped_at
+        return facts
+
+    def judge(self, run: Run) -> Verdict:
+        facts = next((step.facts for step in run.steps if "swap_s" in step.facts), None)
+        if facts is None:
+            return Verdict(Outcome.UNKNOWN, "The runbook swapped no node.")
+        request, lost_s = self._request, facts.get("unsaved_s")
+        since = "From the node being marked down" if request.fail else "From the workers' stop"
+        unsaved = (
+            ""
+            if lost_s is not None
+            else " It reported no save."
+            if request.run
+            else " A canary saves nothing."
+        )
+        note = f"{since} to all workers running again, before they load anything.{unsaved}"
+        times = [Measurement(workload=None, recovery_s=facts["swap_s"], lost_work_s=lost_s, note=note)]
+        if request.workload:
+            restart_s = facts.get("restart_s")
+            note = f"{since} to the next step." if restart_s else "Its steps were not seen: give --progress."
+            times.append(
+                Measurement(workload=request.workload, recovery_s=restart_s, lost_work_s=lost_s, note=note)
+            )
+        summary = (
+            f"{facts['spare']} took over from {facts['node']} in {request.run or 'a canary'}, "
+            f"in {words.duration(facts['swap_s'])}."
+        )
+        return Verdict(Outcome.PASSED, summary, tuple(times))
+
+    def _start_canary(self, context: Context) -> WatchedRun:
+        request = self._request
+        if request.engine == "slurm":
+            folder = (request.scratch or Path("spareplan-runs")).absolute()
+        else:
+            folder = drill_folder(self._cluster, request.state_dir) / "canaries"
+        folder.mkdir(parents=True, exist_ok=True)
+        site = FailoverSite(self._cluster.name, "", request.engine, folder)
+        name, size = f"canary-{secrets.token_hex(3)}", self.canary_slice
+        job = SiteJob(name, _CANARY, folder, folder, slice=size, spares=1, options=request.options)
+        placed = Placed(site, job, 0, self._cluster.kubernetes)
+        if request.engine == "local":
+            self._engine = SiteEngine("local", state_dir(site))
+        with self._changes.making(JobStarted(placed)):
+            submit(placed, context.wait)
+        return FolderRun(run) if (run := placed.run) else KubernetesRun(self._cluster, placed.name)
+
+    def _has_spare(self, seen: Sighting) -> bool:
+        nodes = self._engine.nodes(self._cluster) if seen.spares else {}
+        up = {name: node.rack for name, node in nodes.items() if node.state is NodeState.UP}
+        anywhere = seen.slice == 1
+        return seen.node in up and any(
+            it in up and (anywhere or up[it] == up[seen.node]) for it in seen.spares
+        )
+
+
+def _check(cluster: Cluster, request: Request) -> None:
+    trained = [each.name for each in cluster.workloads if isinstance(each, Training)]
+    if request.workload and request.workload not in trained:
+        problem = f"there is no training workload {quoted(request.workload)}"
+        raise InputError(problem, hint=suggest(request.workload, trained))
+    if (request.workload or request.progress) and not request.run:
+        raise InputError("a canary is no workload, and trains nothing", hint="Name a run with --run.")
+    if request.progress and not request.workload:
+        raise InputError("a restart is timed for a workload", hint="Name it with --workload.")
+    if request.fail and request.engine == "kubernetes":
+        raise InputError("on Kubernetes a drill can only cordon a node", hint="Leave out --fail.")
+    try:
+        re.compile(request.progress)
+    except (re.error, OverflowError, RecursionError) as error:
+        problem = f"{quoted(request.progress)} is not a regular expression: {error}"
+        raise InputError(problem, path="--progress", hint=r"Write it like 'step \d+ loss'.") from None

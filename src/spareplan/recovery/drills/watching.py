@@ -1,0 +1,121 @@
+"""Polls the UPS or the CDUs for as long as a drill lasts, and speaks up when a reading crosses a limit."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from spareplan.control.responding.settings import access_of
+from spareplan.fleet.errors import SpareplanError
+from spareplan.health.fetching.facility import Nut, Redfish
+from spareplan.health.findings import Action, Finding, Kind, Subject
+from spareplan.health.judging.cooling import CoolingHistory
+from spareplan.health.judging.power import judge_ups
+from spareplan.health.rules.table import Rules
+from spareplan.recovery.drills.readings import Reading, cdu_reading, ups_reading
+from spareplan.spec.facility import Equipment
+
+_ON_BATTERY = "on-battery"
+_OF_A_STOPPED_UNIT = frozenset({"pump-failed", "coolant-critical", "pressure-low", "flow-low", "coolant-hot"})
+_POLLS_MISSED = 3
+
+
+@dataclass
+class Watched:
+    unit: Equipment
+    kind: Kind
+    may_stop: bool = False
+    """The drill switches it off, and other units carry its racks."""
+    readings: list[Reading] = field(default_factory=list)
+    crossings: dict[str, str] = field(default_factory=dict)
+    """By rule, the first limit that it crossed."""
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.kind, self.unit.name)
+
+
+class Watch:
+    def __init__(
+        self,
+        units: Sequence[Watched],
+        rules: Rules,
+        tell: Callable[[str], None],
+        abort: Callable[[str], None],
+    ) -> None:
+        self.units, self._rules, self._tell, self._abort = units, rules, tell, abort
+        self.polled = [each for each in units if each.unit.address]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stop = threading.Event()
+        threads = [
+            threading.Thread(target=self._follow, args=(each, self._reader(each), stop), daemon=True)
+            for each in self.polled
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def fresh(self, wait: Callable[[float], None]) -> list[Reading]:
+        """Of each unit that is polled, a reading that was begun after this call."""
+        asked_at = time.time()
+        while not all(each.readings and each.readings[-1].at >= asked_at for each in self.polled):
+            wait(0.05)
+        return [each.readings[-1] for each in self.polled]
+
+    def _reader(self, watched: Watched) -> Callable[[float], Reading]:
+        unit, rules = watched.unit, self._rules
+        if watched.kind is Kind.CDU:
+            redfish, history = Redfish(unit.address, access_of(unit.login)), CoolingHistory(unit.name)
+
+            def read_cdu(now: float) -> Reading:
+                found = redfish.documents()
+                return cdu_reading(
+                    now, found.resources, history.judge(found.resources, rules, now, found.unread)
+                )
+
+            return read_cdu
+        nut = Nut(unit.address)
+
+        def read_ups(now: float) -> Reading:
+            try:
+                ups = nut.variables()
+            except SpareplanError as error:
+                return Reading(now, (rules["no-data"].found(watched.subject, error.problem),))
+            return ups_reading(now, ups, judge_ups(unit.name, ups, rules))
+
+        return read_ups
+
+    def _follow(self, watched: Watched, read: Callable[[float], Reading], stop: threading.Event) -> None:
+        on_line_at, missed = time.time(), 0
+        while not stop.is_set():
+            reading = read(time.time())
+            if stop.is_set():
+                return
+            on_line_at = reading.at if reading.answered and not reading.on_battery else on_line_at
+            missed = 0 if reading.answered else missed + 1
+            if missed == _POLLS_MISSED and not watched.may_stop:
+                self._tell(f"{watched.subject} does not answer, so its limits are not watched.")
+            for finding in reading.findings:
+                if finding.rule not in watched.crossings and self._alarms(
+                    watched, finding, reading.at - on_line_at
+                ):
+                    watched.crossings[finding.rule] = f"{watched.subject}: {finding.reason}"
+                    self._abort(watched.crossings[finding.rule])
+            watched.readings.append(reading)
+            stop.wait(watched.unit.every_s)
+
+    def _alarms(self, watched: Watched, finding: Finding, on_battery_s: float) -> bool:
+        """Whatever `serve` would empty racks for, less what the drill is meant to bring about."""
+        if finding.rule == _ON_BATTERY:
+            return on_battery_s > self._rules[_ON_BATTERY].hold_s
+        return finding.action is Action.EVACUATE and not (
+            watched.may_stop and finding.rule in _OF_A_STOPPED_UNIT
+        )

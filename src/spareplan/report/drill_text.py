@@ -1,0 +1,123 @@
+"""Drills for a terminal: when they are due, and what they measured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from spareplan.fleet import words
+from spareplan.history.drill_records import DrillRecord, Measurement, Setting, StepRecord, UnitRecord
+from spareplan.recovery.drills.schedule import Scheduled, Standing
+from spareplan.report import terminal
+from spareplan.report.runbook_text import print_run
+
+if TYPE_CHECKING:
+    from spareplan.recovery.drills.running import Drilled
+
+_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "on_battery_s": ("{} on battery", words.duration),
+    "least_charge": ("least charge {}", words.share),
+    "least_runtime_s": ("least runtime {}", words.duration),
+    "least_flow_l_per_min": ("least flow {} L/min", words.number),
+    "least_pressure_kpa": ("least pressure {} kPa", words.number),
+    "highest_temperature_c": ("highest temperature {} °C", words.number),
+}
+
+
+def print_schedule(drills: Sequence[Scheduled]) -> None:
+    rows = ((each.drill, each.title, _every(each), _last(each.last), _due(each)) for each in drills)
+    terminal.table(("Drill", "", "Every", "Last", "Due"), rows, left=(0, 1, 3, 4))
+    terminal.say()
+    for each in drills:
+        if each.why_not:
+            terminal.say(f"{each.drill} does not apply: {each.why_not}.")
+    terminal.say("`spareplan drill run NAME --dry-run` shows what one would do.")
+
+
+def print_history(records: Sequence[DrillRecord]) -> None:
+    if not records:
+        terminal.say("No drill is on record.")
+        return
+    rows = (
+        (
+            each.id,
+            f"{each.outcome} {each.setting.label}",
+            _worst([it.recovery_s for it in each.measurements]),
+            _worst([it.lost_work_s for it in each.measurements]),
+            each.by,
+        )
+        for each in records
+    )
+    terminal.table(("Record", "Result", "Longest recovery", "Most work lost", "By"), rows, left=(0, 1, 4))
+
+
+def print_record(record: DrillRecord) -> None:
+    terminal.heading(f"{record.drill.label}: {record.outcome} {record.setting.label}")
+    terminal.say(record.summary)
+    at = f" at {record.site}" if record.site else ""
+    terminal.say(f"Begun {record.started_at:%F %T} UTC{at}, by {record.by} on {record.host}.")
+    terminal.say()
+    terminal.table(("Step", "State", "Took", ""), map(_step, record.steps), left=(0, 1, 3))
+    terminal.say()
+    for measured in record.measurements:
+        terminal.say(_measurement(measured))
+    for unit in record.units:
+        terminal.say(_unit(unit))
+        for finding in unit.findings:
+            terminal.say(f"  {finding}")
+    if record.setting is Setting.PRETEND:
+        terminal.say("A rehearsal on pretend racks moves no due date, and reaches no plan.")
+
+
+def print_drilled(result: Drilled) -> None:
+    if result.record:
+        print_record(result.record)
+    elif result.run:
+        print_run(result.run)
+        terminal.say(
+            f"It harms production: it {result.harm}." if result.harm else "It leaves production alone."
+        )
+    if result.record_kept_in:
+        terminal.say(f"Recorded in {' and '.join(result.record_kept_in)}.")
+    for warning in result.warnings:
+        terminal.say(warning, style="bold")
+
+
+def _every(each: Scheduled) -> str:
+    return words.duration(each.every_s) if each.due else ""
+
+
+def _last(record: DrillRecord | None) -> str:
+    if record is None:
+        return "never"
+    how = {Setting.PRETEND: ", pretend", Setting.BESIDE: ", beside production"}.get(record.setting, "")
+    return f"{record.started_at:%F} {record.outcome}{how}"
+
+
+def _due(each: Scheduled) -> str:
+    if each.standing is Standing.OVERDUE:
+        return f"{each.due}, overdue"
+    return "now" if each.standing is Standing.DUE else str(each.due or "")
+
+
+def _worst(seconds: Sequence[float | None]) -> str:
+    known = [each for each in seconds if each is not None]
+    return words.duration(max(known)) if known else "not measured"
+
+
+def _step(step: StepRecord) -> tuple[str, ...]:
+    took_s = (step.ended_at - step.started_at).total_seconds() if step.started_at and step.ended_at else None
+    took = "" if took_s is None else words.duration(max(0.0, round(took_s, 2)))
+    remark = step.detail if step.status == "failed" else f"confirmed by {step.by}" if step.by else ""
+    return step.name, step.status, took, remark
+
+
+def _measurement(each: Measurement) -> str:
+    times = f"{_worst([each.recovery_s])}; lost work: {_worst([each.lost_work_s])}"
+    return f"Recovery{f' of {each.workload}' if each.workload else ''}: {times}. {each.note}"
+
+
+def _unit(unit: UnitRecord) -> str:
+    known = ((*_FIGURES[key], unit.figures[key]) for key in _FIGURES if key in unit.figures)
+    figures = "".join(f", {text.format(write(value))}" for text, write, value in known)
+    return f"{unit.name}: answered {unit.answers:,} of {words.count(unit.polls, 'poll')}{figures}."
