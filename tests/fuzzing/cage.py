@@ -6,7 +6,9 @@ import signal
 import time
 import traceback
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -54,8 +56,17 @@ class Cage:
         self._child.kill()
         self._child.join()
 
-    def run(self, data: bytes) -> Outcome:
-        self._pipe.send_bytes(data)
+    def run(self, inputs: Sequence[bytes]) -> list[Outcome]:
+        """They go over together, since on a busy machine each change of process costs more than an input."""
+        outcomes: list[Outcome] = []
+        while rest := inputs[len(outcomes) :]:
+            child = self._child
+            self._pipe.send(rest)
+            while len(outcomes) < len(inputs) and self._child is child:
+                outcomes.append(self._next_outcome())
+        return outcomes
+
+    def _next_outcome(self) -> Outcome:
         try:
             return self._pipe.recv()
         except EOFError:
@@ -80,8 +91,10 @@ class Cage:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         warnings.simplefilter("error", RuntimeWarning)
         os.chdir(self._path.parent)
-        while True:
-            self._path.write_bytes(pipe.recv_bytes())
+        for data in chain.from_iterable(iter(pipe.recv, None)):
+            # Some filesystems flush a file that is overwritten.
+            self._path.unlink(missing_ok=True)
+            self._path.write_bytes(data)
             started = time.process_time()
             _set_timers(self._target.cpu_s)
             kind, place, detail = _attempt(self._target, self._path)

@@ -9,6 +9,7 @@ from tests.fuzzing.cage import Cage, Outcome
 from tests.fuzzing.mutating import Mutator
 from tests.fuzzing.target import Target, as_bytes
 
+_BATCH = 20
 _SHRINK_TRIES = 400
 _SHRINK_CPU_S = 1.0
 
@@ -39,23 +40,24 @@ def fuzz(target: Target, seed: int, inputs: int, cpu_s: float) -> Tally:
     """Stops at either limit. The inputs depend on the seed and the reader's answers, never on the clock."""
     mutator, tally = Mutator(target, Random(f"{seed} {target.name}")), Tally()
     samples = [as_bytes(sample) for sample in target.samples]
-    found: dict[tuple[str, str], bytes] = {}
+    seen: set[tuple[str, str]] = set()
     pool: list[bytes] = []
     with tempfile.TemporaryDirectory() as folder, Cage(target, Path(folder)) as cage:
-        for sample in samples:
-            if (outcome := cage.run(sample)).kind != "read":
+        for sample, outcome in zip(samples, cage.run(samples), strict=True):
+            if outcome.kind != "read":
                 # A sample that is refused would leave most of the reader untried.
                 return Tally(faults=[Fault(replace(outcome, place="a sample"), sample)])
         while tally.tried < inputs and tally.cpu_s < cpu_s:
-            data = mutator.spoiled(pool if pool and tally.tried % 4 == 0 else samples)
-            tally.count(outcome := cage.run(data))
-            if outcome.identity in found:
-                continue
-            found[outcome.identity] = data
-            if outcome.is_fault:
-                tally.faults.append(Fault(outcome, _shrunk(data, outcome, cage)))
-            elif len(data) < target.largest // 2:
-                pool.append(data)
+            batch = [mutator.spoiled(pool if pool and n % 4 == 0 else samples) for n in range(_BATCH)]
+            for data, outcome in zip(batch, cage.run(batch), strict=True):
+                tally.count(outcome)
+                if outcome.identity in seen:
+                    continue
+                seen.add(outcome.identity)
+                if outcome.is_fault:
+                    tally.faults.append(Fault(outcome, _shrunk(data, outcome, cage)))
+                elif len(data) < target.largest // 4:
+                    pool.append(data)
     return tally
 
 
@@ -67,7 +69,8 @@ def _shrunk(data: bytes, fault: Outcome, cage: Cage) -> bytes:
         while at < len(data):
             if tries == _SHRINK_TRIES or spent_s > _SHRINK_CPU_S:
                 return data
-            outcome = cage.run(shorter := data[:at] + data[at + width :])
+            shorter = data[:at] + data[at + width :]
+            (outcome,) = cage.run([shorter])
             tries, spent_s = tries + 1, spent_s + outcome.cpu_s
             data, at = (shorter, at) if outcome.identity == fault.identity else (data, at + width)
         width //= 2

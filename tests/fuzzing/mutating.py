@@ -41,7 +41,9 @@ class Mutator:
         if dice.random() < 0.05:
             other = dice.choice(pool)
             data = data[: dice.randint(0, len(data))] + other[dice.randint(0, len(other)) :]
-        return self._grown(data) if dice.random() < _GROWN_SHARE else data
+        if dice.random() < _GROWN_SHARE:
+            data = self._grown(self._grown(data) if dice.random() < 0.3 else data)
+        return data
 
     def _span(self, data: bytes, pattern: re.Pattern[bytes]) -> tuple[int, int]:
         spans = [found.span() for found in pattern.finditer(data, 0, 50_000)]
@@ -94,16 +96,16 @@ class Mutator:
         return value
 
     def _grown(self, data: bytes) -> bytes:
-        """Repeat one piece up to the largest size. Numbered copies get past checks for repeats."""
+        """Repeat one piece up to half the largest size. Numbered copies get past checks for repeats."""
         dice = self._dice
         start, stop = self._span(data, dice.choice((_TOKEN, _TOKEN, re.compile(rb".+\n?"))))
         stop += dice.choice((0, 0, 1, 2))
-        piece = dice.choice((data[start:stop], data[start:stop], *dice.choices([*self._words, b" ", b"\n"])))
-        copies = range(self._largest // max(len(piece), 1))
-        if dice.random() < 0.5:
+        piece = dice.choice((data[start:stop], data[start:stop], dice.choice(self._words), b" ", b"\n"))
+        copies = range(self._largest // 2 // max(len(piece), 1))
+        if dice.random() < 0.3:
             first, last = self._span(piece, _NUMBER)
             middle = b"".join(b"%s%d%s" % (piece[:first], copy, piece[last:]) for copy in copies)
         else:
             middle = piece * len(copies)
         rest = dice.choice((data[stop:], data[stop:], b"", b"!" + data[stop:]))
-        return data[:start] + middle[: self._largest] + rest
+        return data[:start] + middle[: self._largest // 2] + rest

@@ -1,0 +1,123 @@
+"""What nodes, the facility and the schedulers report. Health signals go on to be judged."""
+
+import json
+import math
+
+from spareplan.engines.kubernetes import names, opt_in
+from spareplan.fleet.errors import InputError
+from spareplan.formats import scontrol, squeue
+from spareplan.health.checking import check_files
+from spareplan.health.rules.loading import load_rules
+from spareplan.report.as_json import as_json
+from spareplan.web.tokens import read_token
+from tests.fuzzing.target import Target, public, text_of
+
+_RULES = load_rules()
+_CDU = "redfish/cooling-unit/ThermalEquipment/CDUs/1/"
+_ALERT = {
+    "status": "firing",
+    "labels": {"alertname": "GpuXid", "node": "n1", "severity": "critical", "spareplan_action": "drain"},
+    "annotations": {"summary": "Xid 79"},
+    "startsAt": "2025-03-14T09:30:00.123Z",
+    "endsAt": "0001-01-01T00:00:00Z",
+    "fingerprint": "0123456789abcdef",
+}
+_SERIES = {"metric": {"__name__": "DCGM_FI_DEV_XID_ERRORS", "gpu": "0", "Hostname": "n1"}, "value": [1, "79"]}
+_JOB = "12||train|ann|RUNNING|None|n[1-4]|4|gpu|normal|100|0|1|1|0|2025-03-14T09:30:00|N/A|||n9||a b||\n"
+_WISHES = "slice: 16\nspares: 2\nmin-spares: 1\nresumable: true\ncheckpoint-signal: USR1\nrestart: 5min\n"
+
+
+def _signal(path):
+    check = check_files([path], _RULES, now=1.75e9)
+    assert check.findings
+    as_json(check.findings)
+    if not check.complete:
+        raise InputError(str(check.findings[0])[:200])
+
+
+def _scontrol(path):
+    text = text_of(path)
+    for node in scontrol.parse_nodes(text):
+        assert node.state.value != "up" or node.flags.isdisjoint(("DOWN", "DRAIN", "NOT_RESPONDING"))
+    for parse in (scontrol.parse_partitions, scontrol.parse_segment, scontrol.parse_settings):
+        parse(text)
+    scontrol.parse_reservations(text)
+
+
+def _squeue(path):
+    for job in squeue.parse_jobs(text_of(path), "|"):
+        assert job.node_count >= 0
+
+
+def _annotations(path):
+    pairs = (line.partition(": ") for line in text_of(path).splitlines())
+    wishes = opt_in.read_wishes({names.PREFIX + key: value for key, _, value in pairs})
+    assert wishes.slice >= 1
+    assert 0 <= (wishes.min_spares or 0) <= wishes.spares
+    assert 0 <= wishes.restart < math.inf
+
+
+def _token(path):
+    try:
+        token = read_token(path)
+    except InputError as error:
+        assert "0123456789" not in str(error)  # noqa: PT017
+        raise
+    assert token.honours(token.new_pass(0), 0)
+    assert not token.matches("")
+    assert not token.honours(text_of(path), 0)
+
+
+TARGETS = [
+    Target(
+        "kernel-log",
+        _signal,
+        [public("kernel/xid-line-forms.log"), public("kernel/dmesg-xid-119.log", 8)],
+        ["NVRM: ", "Xid ", " kernel: ", "Linux version 6", "Feb 29 00:00:00 ", "0001-01-01T00:00:00 ", "[ "],
+    ),
+    Target(
+        "prometheus",
+        _signal,
+        [
+            public("metrics/dcgm-8xh100-excerpt.prom"),
+            public("metrics/node-exporter-infiniband.prom"),
+            json.dumps({"status": "success", "data": {"resultType": "vector", "result": [_SERIES]}}),
+        ],
+        ["+Inf", "<<<NULL>>>", '\\"', 'a="b",', "{", "}", "DCGM_FI_DEV_XID_ERRORS", "\nnode_a"],
+    ),
+    Target(
+        "redfish",
+        _signal,
+        [
+            public("redfish/event-example.json"),
+            *(
+                public(f"{_CDU}{part}index.json")
+                for part in ("", "Pumps/1/", "LeakDetection/", "SecondaryCoolantConnectors/1/")
+            ),
+        ],
+        ["Critical", "Warning", "Absent", "Reading", "Sensor"],
+    ),
+    Target(
+        "nut",
+        _signal,
+        [
+            "battery.runtime: 600\nups.status: OB LB\nups.alarm: hot\n",
+            'VAR a ups.status "OL"\r\nERR DATA-STALE\n',
+        ],
+        ["VAR ", "ups.", '"', "OFF", "FSD"],
+    ),
+    Target("alertmanager", _signal, [json.dumps({"version": "4", "truncatedAlerts": 0, "alerts": [_ALERT]})]),
+    Target(
+        "scontrol",
+        _scontrol,
+        [
+            public("slurm/24.11/scontrol-show-node.txt"),
+            public("slurm/26.05/scontrol-show-res.txt"),
+            "PartitionName=gpu\n   PriorityJobFactor=1 PriorityTier=2\nSlurmUser = slurm(1)\n",
+        ],
+        ["\n   Reason=", " [", "@", "NodeName=", "*", "0001-01-01T00:00:00", "[1-999]"],
+    ),
+    Target("squeue", _squeue, [_JOB * 2], ["|", "[1-999]", "(null)", "9999-12-31T23:59:59", "1K"]),
+    Target("kubernetes-annotations", _annotations, [_WISHES], ["on-swap: ", "SIG", "KILL", "100000y"]),
+    Target("token", _token, ["0123456789abcdef" * 4 + "\n"]),
+]
