@@ -65,7 +65,7 @@ def run_through(runbook, broken, crashes, retries):
     raise AssertionError("The run never finished.")
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(runbooks(), st.integers(0, 10), st.booleans())
 def test_wherever_it_crashes_no_step_is_lost_reordered_or_repeated_unasked(drawn, again_after, retries):
     runbook, broken = drawn

@@ -19,11 +19,13 @@ def steps(keys: BgpKeys, side: Side, *, announce: bool) -> tuple[Step, ...]:
     change = _filter(keys, announce=announce)
     show = vtysh(line=f"show bgp {keys.family} unicast neighbors {router.neighbor} advertised-routes json")
     route = f'"{keys.prefix}"'
+    # The answer about a neighbor that is unknown lacks the route too.
+    gone = Check(show, contains='"totalPrefixCounter"', lacks=route)
     return (
         Step(f"{name}-parse", vtysh("--dryrun", "-f", "/dev/stdin", line=change), 30, repeatable=True),
         Step(f"{name}-load", vtysh("-f", "/dev/stdin", line=change), 30, repeatable=True),
         Step(f"{name}-save", vtysh(line="write memory"), 30, repeatable=True),
-        Step(f"{name}-check", Check(show, contains=route) if announce else Check(show, lacks=route), 60),
+        Step(f"{name}-check", Check(show, contains=route) if announce else gone, 60),
     )
 
 

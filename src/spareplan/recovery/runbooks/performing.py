@@ -160,7 +160,7 @@ def _mismatch(check: Check, printed: Printed) -> str:
 
 
 def _fetch(probe: Http) -> Printed:
-    """On a new connection each time, and following no redirect, so that the address itself is what answers."""
+    """On a new connection, and following no redirect, so that the address itself is what answers."""
     import urllib3
 
     try:
