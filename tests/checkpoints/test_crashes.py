@@ -11,10 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.labs.s3 import bucket, minio, s3_keys
 from tests.labs.small_disk import in_private_mounts
-
-__all__ = ["bucket", "minio", "s3_keys"]
 
 ROUNDS = int(os.environ.get("SPAREPLAN_CRASH_ROUNDS", "42"))
 SEED = int(os.environ.get("SPAREPLAN_CRASH_SEED", "0"))

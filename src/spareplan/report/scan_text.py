@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from spareplan.checkpoints.scanning.results import Scan, Status
+from spareplan.checkpoints.scanning.results import Checkpoint, Judged, Scan
 from spareplan.fleet import words
 from spareplan.report.terminal import heading, say, table
 
@@ -12,13 +12,7 @@ _MOST_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Row:
-    name: str
-    status: Status
-    reason: str
-    step: int | None
-    layout: str
-    line: int
+class Row(Judged):
     files: int
     size_bytes: int
 
@@ -33,11 +27,7 @@ class ScanSummary:
 
 
 def summarise(scan: Scan) -> ScanSummary:
-    rows = tuple(
-        Row(it.name, it.status, it.reason, it.step, it.layout, it.line, len(it.files), it.size)
-        for it in scan.checkpoints
-    )
-    latest = scan.latest_good
+    rows, latest = tuple(map(_row, scan.checkpoints)), scan.latest_good
     return ScanSummary(rows, latest.name if latest else None, scan.unreadable, scan.notes, scan.bytes_read)
 
 
@@ -54,6 +44,11 @@ def print_scan(scan: ScanSummary) -> None:
         say("For a layout of your own, give --marker or --quiet-period.")
     for note in scan.notes:
         say(note)
+
+
+def _row(checkpoint: Checkpoint) -> Row:
+    judged = {field.name: getattr(checkpoint, field.name) for field in fields(Judged)}
+    return Row(**judged, files=len(checkpoint.files), size_bytes=checkpoint.size)
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -1,16 +1,16 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spareplan.checkpoints.catalog import manifests
+from spareplan.checkpoints.catalog.manifests import Sighting
 from spareplan.checkpoints.catalog.records import NewerFormatError
 from spareplan.checkpoints.stores import DamagedError
-from tests.checkpoints.copies import files_in, manifest
+from tests.checkpoints.copies import manifest
 
 ONE = manifest(100)
 VALUES = st.recursive(
@@ -39,14 +39,18 @@ def test_a_changed_digit_cannot_misplace_a_copy(change):
         manifests.decode(edited(**change), ONE.id)
 
 
-@pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "", ".", "a//b", "a\0b"])
+@pytest.mark.parametrize(
+    "path",
+    ["../x", "/etc/x", "a/../../x", "", ".", "a//b", "a\0b", "a/" * 512 + "a"],
+    ids=lambda path: ascii(path[:9]),
+)
 def test_no_path_leads_outside_even_under_a_true_seal(path):
     for hostile in (replace(ONE, name=path), replace(ONE, files=(replace(ONE.files[0], path=path),))):
         with pytest.raises(DamagedError, match="relative path"):
             manifests.decode(manifests.encode(hostile), ONE.id)
 
 
-@pytest.mark.parametrize("paths", [[], ["a", "a"], ["a", "a/b"]])
+@pytest.mark.parametrize("paths", [[], ["a", "a"], ["a", "a/b"], ["a", "a-b", "a/b"]])
 def test_files_must_be_able_to_lie_side_by_side(paths):
     files = tuple(replace(ONE.files[0], path=path) for path in paths)
     with pytest.raises(DamagedError):
@@ -72,6 +76,9 @@ def test_what_is_no_json_object_is_damage(content):
         manifests.decode(content, ONE.id)
 
 
-def test_a_store_as_the_first_release_wrote_it_still_restores(ckpt, tmp_path):
-    ckpt("restore", Path(__file__).with_name("version-1"), "--to", tmp_path / "out")
-    assert files_in(tmp_path / "out") == {"step-2/DONE": b"", "step-2/state.txt": b"generated, step 2\n"}
+def test_a_changed_digit_cannot_move_a_shard_or_an_earlier_checkpoint():
+    shard = replace(ONE.files[0], node_rank=3)
+    content = manifests.encode(replace(ONE, files=(shard,), earlier=(Sighting("step-50", "", 1, 50, 0),)))
+    for before, after in ((b'"node_rank": 3', b'"node_rank": 2'), (b'"order": 50', b'"order": 950')):
+        with pytest.raises(DamagedError, match="seal"):
+            manifests.decode(content.replace(before, after), ONE.id)

@@ -64,3 +64,8 @@ def test_a_fall_back_fails_the_test_and_so_does_a_store_with_only_damage(ckpt, s
 
 def test_a_missing_program_is_refused_before_anything_is_restored(ckpt, far):
     assert "no program" in ckpt("test-restore", far, "--", "python train.py", status=2).err
+
+
+def test_the_command_is_told_the_folder_and_a_step_to_stop_at(ckpt, synced):
+    check = 'test -d "$1/step-200" && test "$2" = --steps=300'
+    ckpt("test-restore", synced, "--", "sh", "-c", check, "-", "{checkpoints}", "--steps={step+100}")

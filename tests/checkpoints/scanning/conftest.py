@@ -6,13 +6,6 @@ from spareplan.checkpoints.scanning.scan import scan
 
 
 @pytest.fixture
-def run(tmp_path):
-    """The trainer's folder."""
-    (tmp_path / "run").mkdir()
-    return tmp_path / "run"
-
-
-@pytest.fixture
 def look(run, tmp_path):
     """Scan it as a new process would, with only the memory's file to go by."""
 

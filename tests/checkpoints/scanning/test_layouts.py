@@ -340,3 +340,15 @@ def test_each_node_judges_its_own_shards_and_the_metadata_tells_what_is_whole(ru
     assert look(node_share=True).checkpoints[1].status == "corrupt"
     truncate(shard, 0.9)
     assert look(node_share=True).checkpoints[1].status == "incomplete"
+
+
+@pytest.mark.parametrize("step", [-1, 2**63, 10**400], ids=["negative", "wide", "huge"])
+def test_a_step_that_no_trainer_reaches_is_no_step(run, look, step):
+    write_torch(run / "last.pt", {**weights(1), "global_step": step})
+    assert look().latest_good.step is None
+
+
+def test_an_index_that_names_no_possible_file_is_corrupt(run, verdicts):
+    index = write_indexed(run / "step-1", weights(1)) / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "x" * 5000}}))
+    assert verdicts()["step-1"].endswith("which is too long for a file")

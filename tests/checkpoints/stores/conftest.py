@@ -1,9 +1,6 @@
 import pytest
 
 from spareplan.checkpoints.stores import open_store
-from tests.labs.s3 import bucket, garage, minio, relay, s3_keys, seaweedfs
-
-__all__ = ["bucket", "garage", "minio", "relay", "s3_keys", "seaweedfs"]
 
 
 @pytest.fixture(

@@ -461,3 +461,17 @@ def test_a_sync_of_what_was_scanned_before_imports_no_heavy_library(ckpt, run, f
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert not imported & {"numpy", "scipy", "torch", "rich", "obstore", "prometheus_client"}
     assert Path(ckpt.copies(far)[0]["location"]).is_dir()
+
+
+def test_a_lone_file_saved_again_while_the_memory_was_lost_is_held_back_until_it_is_accepted(
+    ckpt, run, far, machine
+):
+    path = write_safetensors(run / "step-200.safetensors", weights(1))
+    ckpt("sync", run, far)
+    machine.forget()
+    write_safetensors(path, weights(2))
+    assert ckpt.copied(run, far) == []
+    ckpt("scan", run, "--forget")
+    assert ckpt.copied(run, far) == [path.name]
+    ckpt("restore", far, "--to", run.with_name("out"))
+    assert (run.with_name("out") / path.name).read_bytes() == path.read_bytes()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from blake3 import blake3
@@ -20,6 +21,8 @@ from spareplan.checkpoints.transfer.records import COMPRESSED_SUFFIX, StoredFile
 from spareplan.fleet.errors import quoted
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_LONGEST_PATH = 1024
+"""As for a key on S3."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Sighting:
     content: str
     line: int
     order: int
-    epoch: int = 0
+    epoch: int
 
 
 @dataclass(frozen=True)
@@ -187,12 +190,11 @@ def from_fields(fields: Fields, copy: str) -> Manifest:
 def check_paths(manifest: Manifest) -> None:
     paths = [file.path for file in manifest.files]
     for path in (manifest.name, *paths):
-        if not is_safe(path):
+        if len(path) > _LONGEST_PATH or not is_safe(path):
             raise DamagedError(f"{quoted(path, 200)} is not a plain relative path")
     if not paths or (manifest.single_file and paths != [posixpath.basename(manifest.name)]):
         raise DamagedError("it does not list the checkpoint's files")
-    folders = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
-    if len(set(paths)) < len(paths) or not folders.isdisjoint(paths):
+    if any(later.startswith(earlier) for earlier, later in pairwise(sorted(f"{path}/" for path in paths))):
         raise DamagedError("it lists one path twice")
 
 
@@ -217,15 +219,18 @@ def _sighting(fields: Fields) -> Sighting:
         content=fields.get("content", str),
         line=fields.get("line", int),
         order=fields.get("order", int),
-        epoch=fields.optional("epoch", int) or 0,
+        epoch=fields.get("epoch", int),
     )
 
 
 def _seal(manifest: Manifest) -> str:
-    """Covers what no read of the files can check: a flipped digit here would misplace a whole copy."""
+    """Covers what no read of the files can check: a flipped digit here would misplace a copy or a shard."""
     step = "" if manifest.step is None else manifest.step
     place = (manifest.origin, manifest.line, manifest.epoch, manifest.order, step)
-    return digest([manifest.content, *map(str, place), str(int(manifest.saved_at.timestamp()))])
+    nodes = (f"{file.path}={file.node_rank}" for file in manifest.files if file.node_rank is not None)
+    sightings = (part for seen in manifest.earlier for part in astuple(seen))
+    parts = (manifest.content, *place, int(manifest.saved_at.timestamp()), *nodes, *sightings)
+    return digest(map(str, parts))
 
 
 def digest(parts: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import signal
 import socket
@@ -28,6 +29,7 @@ from spareplan.fleet.errors import InputError, SpareplanError, quoted
 _log = logging.getLogger(__name__)
 _STANDARD_ERROR = 2
 _GRACE_S = 10.0
+_PLACEHOLDER = re.compile(r"\{(checkpoints?|step\+[0-9]{1,18})\}")
 
 
 def rehearse(
@@ -120,7 +122,12 @@ def _resume(command: Sequence[str], restored: Restored, folder: Path, timeout_s:
         "SPAREPLAN_CHECKPOINT_DIR": str(folder.absolute()),
         "SPAREPLAN_STEP": step,
     }
-    arguments = [argument.replace("{checkpoint}", path) for argument in command]
+    places = {"checkpoint": path, "checkpoints": facts["SPAREPLAN_CHECKPOINT_DIR"]}
+
+    def filled(found: re.Match[str]) -> str:
+        return places.get(found[1]) or str((restored.step or 0) + int(found[1].removeprefix("step+")))
+
+    arguments = [_PLACEHOLDER.sub(filled, argument) for argument in command]
     try:
         process = subprocess.Popen(
             arguments,

@@ -97,7 +97,9 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Judged:
+    """What a user is told of a checkpoint."""
+
     name: str
     """Its path under the scanned folder, or `.` if it is that folder."""
     status: Status
@@ -106,6 +108,10 @@ class Checkpoint:
     layout: str
     line: int
     """Its line of descent, counted from 1. A step that goes back, or another run's folder, starts one."""
+
+
+@dataclass(frozen=True)
+class Checkpoint(Judged):
     order: int
     """Greater is newer, across lines. It is settled when a save is first seen, from the clock in µs."""
     folder: Path

@@ -142,8 +142,9 @@ def _read_claim(store: Store, key: str, copy_id: str) -> Claim | None:
     try:
         fields = records.decode(store.read(key, records.LARGEST_BYTES))
         manifest, senders = manifests.from_fields(fields, copy_id), tuple(fields.get("senders", list))
-        if senders and (len(senders) != len(manifest.files) or any(type(one) is not int for one in senders)):
-            return None
-        return Claim(manifest, fields.get("node_rank", int), fields.get("nodes", int), senders)
+        claim = Claim(manifest, fields.get("node_rank", int), fields.get("nodes", int), senders)
+        ranks = (claim.node_rank, *senders)
+        sound = all(type(rank) is int and 0 <= rank < claim.nodes for rank in ranks)
+        return claim if sound and len(senders) in (0, len(manifest.files)) else None
     except (MissingKeyError, DamagedError, records.NewerFormatError):
         return None

@@ -121,7 +121,7 @@ def _draft(folder: Path, run: str, origin: str, epoch: int, checkpoint: Checkpoi
     return Manifest(
         id="",
         name=own_name if checkpoint.name == "." else checkpoint.name,
-        step=checkpoint.step if checkpoint.step is not None and 0 <= checkpoint.step < 2**63 else None,
+        step=checkpoint.step,
         layout=checkpoint.layout,
         single_file=checkpoint.single_file,
         run=run,

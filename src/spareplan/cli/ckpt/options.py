@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.options import positive_duration, quantity
-from spareplan.fleet import units
+from spareplan.cli.options import parse_moment, positive_duration, quantity
 from spareplan.fleet.errors import InputError, quoted
 
 if TYPE_CHECKING:
@@ -64,11 +63,8 @@ def wanted(run: str | None, name: str | None, before: str | None) -> Wanted:
 
 
 def _time(text: str) -> datetime:
-    """A time without a zone is this machine's."""
-    with suppress(ValueError, OverflowError, InputError):
-        if text.endswith("ago"):
-            return datetime.now().astimezone() - timedelta(seconds=units.parse_duration(text[:-3]))
-        return datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", text)).astimezone()
+    with suppress(InputError):
+        return parse_moment(text, "--before")
     raise InputError(
         f"{quoted(text)} is neither a step nor a time",
         path="--before",

@@ -67,7 +67,8 @@ def rehearse(
         list[str] | None,
         typer.Argument(
             metavar="[-- COMMAND...]",
-            help="Resumes training for a few steps. {checkpoint} and $SPAREPLAN_CHECKPOINT give the path.",
+            help="Resumes training for a few steps. {checkpoint} gives the path, {checkpoints} the folder "
+            "around it, and {step+100} a step to stop at.",
         ),
     ] = None,
     scratch: Annotated[

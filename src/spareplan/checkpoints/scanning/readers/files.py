@@ -23,6 +23,7 @@ from spareplan.fleet.errors import quoted
 _THREADS = 4
 _MAY_BE_ZIPS = ("", ".bin", ".pkl", ".npz", ".keras")
 _KERNEL_TICK_S = 0.02
+_LONGEST_NAME = 512
 
 
 class FileReader:
@@ -83,6 +84,7 @@ class FileReader:
                 checks.check(found)
         digest, block_sums = sweep.finish()
         counters = checks.optimizer_steps
+        steps = (*(facts.get(key) for key in STEP_KEYS), checks.step)
         return Reading(
             self._files[path],
             blake3=digest,
@@ -92,7 +94,7 @@ class FileReader:
             has_floats=checks.has_floats,
             fingerprint=checks.fingerprint,
             nonfinite=checks.nonfinite,
-            step=next((facts[key] for key in STEP_KEYS if key in facts), checks.step),
+            step=next((int(step) for step in steps if step is not None and 0 <= step < 2**63), None),
             facts=facts,
             lists=lists,
             save_id=save_id,
@@ -109,6 +111,8 @@ class FileReader:
         elif names.kind(path) is Kind.JSON_MARKER and path.endswith(".index.json"):
             lists = dict.fromkeys(json_markers.read_index(window))
         for name in lists:
+            if len(name) > _LONGEST_NAME:
+                raise DamagedError(f"names {quoted(name)}, which is too long for a file")
             if name.startswith("/") or ".." in name.split("/"):
                 raise DamagedError(f"names {quoted(name)}, which lies outside the checkpoint")
         return lists, save_id

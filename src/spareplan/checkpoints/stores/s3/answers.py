@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from xml.etree import ElementTree
@@ -49,15 +50,20 @@ class Document:
         raise _malformed(name)
 
     def number(self, name: str) -> int:
-        try:
-            return int(self.text(name))
-        except ValueError:
-            raise _malformed(name) from None
+        if not re.fullmatch(r"[0-9]{1,18}", digits := self.text(name).strip()):
+            raise _malformed(name)
+        return int(digits)
+
+    def flag(self, name: str) -> bool:
+        """False if absent. Anything unclear is an error, or half a listing would pass for the whole."""
+        if (word := self.optional(name).strip().lower()) not in ("", "true", "false"):
+            raise _malformed(name)
+        return word == "true"
 
     def time(self, name: str) -> float:
         try:
             return datetime.fromisoformat(self.text(name)).timestamp()
-        except ValueError:
+        except (ValueError, OverflowError):
             raise _malformed(name) from None
 
 

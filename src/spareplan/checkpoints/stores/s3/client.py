@@ -86,13 +86,15 @@ class Client:
 
     def pages(self, request: Request, root: str, markers: Mapping[str, str]) -> Iterator[Document]:
         """Every page of a listing. `markers` says which field of one page fills which query of the next."""
+        asked = set()
         while True:
+            asked.add(frozenset(request.query.items()))
             page = self.document(request, root)
             yield page
-            if page.optional("IsTruncated") != "true":
+            if not page.flag("IsTruncated"):
                 return
             query = {**request.query, **{name: page.optional(field) for name, field in markers.items()}}
-            if query == request.query:
+            if frozenset(query.items()) in asked:
                 raise RefusedError("the server's listing does not advance", path=self.location.address)
             request = Request(request.method, request.key, query)
 
@@ -100,7 +102,7 @@ class Client:
         """One try. The answer is a success, and its body is still to be read."""
         with self.explaining():
             response = self._send(request)
-            with suppress(ValueError, TypeError):
+            with suppress(ValueError, TypeError, OverflowError):
                 dated = parsedate_to_datetime(response.headers.get("date", ""))
                 self._clock_offset = dated.timestamp() - time.time()
             if not 200 <= response.status < 300:

@@ -1,6 +1,6 @@
 from tests.checkpoints.copies import ckpt, far, machine, near, run, store
 from tests.labs.prometheus import promtool
-from tests.labs.s3 import bucket, garage, minio, relay, s3_keys
+from tests.labs.s3 import bucket, garage, minio, relay, s3_keys, seaweedfs
 
 __all__ = [
     "bucket",
@@ -14,5 +14,6 @@ __all__ = [
     "relay",
     "run",
     "s3_keys",
+    "seaweedfs",
     "store",
 ]
