@@ -47,6 +47,7 @@ def test_a_merge_lends_keys_and_own_keys_win():
         ("a: 1\nb: {{ c }}", 2, "template"),
         ("a: {cost: $1,000,000}", 1, "comma"),
         ("a: {<<: 1}", 1, "merge"),
+        ("a: |\n \n  b", 3, "more indented"),
         pytest.param("[" * 100_000, 1, "nesting", id="deep"),
         pytest.param(TOWER, 64, "nesting", id="deep through aliases"),
         pytest.param(LAUGHS, 6, "aliases expand", id="wide through aliases"),

@@ -30,12 +30,14 @@ def bad_syntax_refused(text: str) -> Iterator[None]:
 
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> InputError:
-    problem = str(error.problem)[:200]
+    # Of a badly indented block of text, the scanner gives a context and no problem.
+    problem = str(error.problem or error.context)[:200]
+    found_at = error.problem_mark or error.context_mark
     unclosed = any(word in str(error.context) for word in ("flow", "quoted", "simple key"))
-    mark = (error.context_mark if unclosed else None) or error.problem_mark
+    mark = (error.context_mark if unclosed else None) or found_at
     line = mark.line + 1
     if "'\\t'" in problem or text.startswith("\t", text.rfind("\n", 0, mark.index) + 1):
-        line = error.problem_mark.line + 1
+        line = found_at.line + 1
         return InputError("YAML does not allow a tab here", line=line, hint="Use spaces.")
     if "escape" in problem:
         hint = "Put text with a backslash in single quotes."
