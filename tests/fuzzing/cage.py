@@ -1,5 +1,6 @@
 """A child process that runs one reader under limits on memory and on the time that each input takes."""
 
+import gc
 import os
 import resource
 import signal
@@ -81,6 +82,8 @@ class Cage:
         context = get_context("fork")
         self._pipe, theirs = context.Pipe()
         self._child = context.Process(target=self._serve, args=(theirs,), daemon=True)
+        # A collection in the child would otherwise copy every page of the parent.
+        gc.freeze()
         self._child.start()
         theirs.close()
 

@@ -48,7 +48,8 @@ def fuzz(target: Target, seed: int, inputs: int, cpu_s: float) -> Tally:
                 # A sample that is refused would leave most of the reader untried.
                 return Tally(faults=[Fault(replace(outcome, place="a sample"), sample)])
         while tally.tried < inputs and tally.cpu_s < cpu_s:
-            batch = [mutator.spoiled(pool if pool and n % 4 == 0 else samples) for n in range(_BATCH)]
+            size = min(_BATCH, inputs - tally.tried)
+            batch = [mutator.spoiled(pool if pool and n % 4 == 0 else samples) for n in range(size)]
             for data, outcome in zip(batch, cage.run(batch), strict=True):
                 tally.count(outcome)
                 if outcome.identity in seen:

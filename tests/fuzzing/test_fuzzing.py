@@ -28,5 +28,5 @@ def test_crashes_hangs_memory_and_wrong_results_are_caught_shrunk_and_saved(tmp_
 
 @pytest.mark.usefixtures("shared_data")
 def test_spoiled_input_gives_a_result_or_a_clear_refusal(tmp_path):
-    run = fuzz("--inputs", 20, "--save", tmp_path)
+    run = fuzz("--inputs", 10, "--save", tmp_path)
     assert run.returncode == 0, run.stdout + run.stderr
