@@ -70,3 +70,12 @@ def test_a_cluster_file_plans_from_a_journal(journal, cli, tmp_path):
     journal([(f"n{number}", 9 * number, 9 * number + 2) for number in range(10)], [(0, 100)])
     (tmp_path / "c.yaml").write_text("version: 1\ncluster: {nodes: 10}\nhistory: journal.sqlite\n")
     assert cli("plan", tmp_path / "c.yaml", "--json").json["node_mtbf_days"] == pytest.approx(98)
+
+
+def test_a_node_that_a_drill_took_out_did_not_fail(journal):
+    path = journal([("n1", 1, 2)], [(0, 10)])
+    Database(path).add(
+        [node_down("n2", "spareplan: drill 1", JANUARY + DAY), node_up("n2", JANUARY + 3 * DAY)]
+    )
+    log = read_log(path, 10)
+    assert (days(log), [each.reason for each in log.skipped]) == ([(1, 2)], ["caused by a drill"])

@@ -14,7 +14,7 @@ from spareplan.engines.responding import Responder
 from spareplan.engines.slurm.queries import Queries
 from spareplan.engines.slurm.responding import SlurmResponder
 from spareplan.fleet.errors import SpareplanError
-from spareplan.fleet.snapshot import Node
+from spareplan.fleet.snapshot import Node, NodeState
 from spareplan.journal.places import journal_path
 from spareplan.spec.cluster import Cluster
 
@@ -50,7 +50,10 @@ class SiteEngine:
             PretendCluster(self.state_dir).repair(name)
             return True
         node = self.nodes(cluster).get(name)
-        return bool(node and node.reason.startswith(reason) and self._responder(cluster).resume([node]))
+        # On Slurm a node that is back keeps its reason for a while.
+        if node is None or node.state is NodeState.UP or not node.reason.startswith(reason):
+            return False
+        return bool(self._responder(cluster).resume([node]))
 
     def pause(self, cluster: Cluster) -> Switch:
         if self.name == "kubernetes":

@@ -65,7 +65,10 @@ def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) ->
     unit = _chosen(cluster.facility.cdus, request.units)[0]
     others = [it for it in cluster.facility.cdus if it != unit and not set(it.racks).isdisjoint(unit.racks)]
     covered = set(unit.racks) <= {rack for each in others for rack in each.racks}
-    units = [Watched(unit, Kind.CDU, may_stop=covered), *(Watched(each, Kind.CDU) for each in others)]
+    units = [
+        Watched(unit, Kind.CDU, may_stop=covered),
+        *(Watched(each, Kind.CDU, backs_up=covered) for each in others),
+    ]
     engine = SiteEngine(request.engine, request.state_dir)
 
     def abort(why: str) -> None:
@@ -128,7 +131,9 @@ def _actions(watch: Watch) -> list[PlainAction]:
             reading = readings.get(each.subject)
             if reading is None or not reading.answered:
                 context.tell(f"{each.subject} gives no readings: the result will be unknown, with no alarms.")
-            elif faults := [it for it in reading.findings if it.rule in reading.faults | _UNFIT]:
+            elif faults := [
+                it for it in reading.findings if it.rule in (reading.faults | _UNFIT) - each.excused
+            ]:
                 problem = f"{each.subject} is not fit for a drill. {faults[0].reason.rstrip('.')}"
                 raise SpareplanError(problem, hint="Mend that first.")
         return {"units": len(watch.units), "answering": sum(each.answered for each in readings.values())}

@@ -140,7 +140,10 @@ class _Swap:
         folder.mkdir(parents=True, exist_ok=True)
         site = FailoverSite(self._cluster.name, "", request.engine, folder)
         name, size = f"canary-{secrets.token_hex(3)}", self.canary_slice
-        job = SiteJob(name, _CANARY, folder, folder, slice=size, spares=1, options=request.options)
+        gpus = [f"--gpus-per-node={self._cluster.gpus_per_node.value}"] * (request.engine == "kubernetes")
+        # It has nothing to save, so a drain need not wait for it.
+        options = ("--checkpoint-timeout=1s", *gpus, *request.options)
+        job = SiteJob(name, _CANARY, folder, folder, slice=size, spares=1, options=options)
         placed = Placed(site, job, 0, self._cluster.kubernetes)
         if request.engine == "local":
             self._engine = SiteEngine("local", state_dir(site))

@@ -15,11 +15,12 @@ from spareplan.health.findings import Action, Finding, Kind, Subject
 from spareplan.health.judging.cooling import CoolingHistory
 from spareplan.health.judging.power import judge_ups
 from spareplan.health.rules.table import Rules
-from spareplan.recovery.drills.readings import Reading, cdu_reading, ups_reading
+from spareplan.recovery.drills.readings import FLOW, Reading, cdu_reading, ups_reading
 from spareplan.spec.facility import Equipment
 
 _ON_BATTERY = "on-battery"
 _OF_A_STOPPED_UNIT = frozenset({"pump-failed", "coolant-critical", "pressure-low", "flow-low", "coolant-hot"})
+_OF_AN_IDLE_UNIT = frozenset({"pressure-low", "flow-low", "cooling-critical"})
 _POLLS_MISSED = 3
 
 
@@ -29,6 +30,10 @@ class Watched:
     kind: Kind
     may_stop: bool = False
     """The drill switches it off, and other units carry its racks."""
+    backs_up: bool = False
+    """It takes over from that unit, and may stand idle until then."""
+    excused: frozenset[str] = frozenset()
+    """Rules that it breaks by standing idle, as it did at the first poll."""
     readings: list[Reading] = field(default_factory=list)
     crossings: dict[str, str] = field(default_factory=dict)
     """By rule, the first limit that it crossed."""
@@ -48,6 +53,7 @@ class Watch:
     ) -> None:
         self.units, self._rules, self._tell, self._abort = units, rules, tell, abort
         self.polled = [each for each in units if each.unit.address]
+        self._flowed_at = time.time()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -99,6 +105,8 @@ class Watch:
             reading = read(time.time())
             if stop.is_set():
                 return
+            if watched.backs_up and not watched.readings and self._hardly_flows([reading]):
+                watched.excused = _OF_AN_IDLE_UNIT
             on_line_at = reading.at if reading.answered and not reading.on_battery else on_line_at
             missed = 0 if reading.answered else missed + 1
             if missed == _POLLS_MISSED and not watched.may_stop:
@@ -110,10 +118,27 @@ class Watch:
                     watched.crossings[finding.rule] = f"{watched.subject}: {finding.reason}"
                     self._abort(watched.crossings[finding.rule])
             watched.readings.append(reading)
+            if watched.excused:
+                self._check_flow(watched, reading.at)
             stop.wait(watched.unit.every_s)
+
+    def _hardly_flows(self, readings: Sequence[Reading]) -> bool:
+        flows = [each.values[FLOW] for each in readings if FLOW in each.values]
+        return bool(flows and self._rules["flow-low"].crossed(sum(flows)))
+
+    def _check_flow(self, idle: Watched, now: float) -> None:
+        """An idle unit is excused its own flow, so this is what tells that it has not taken over."""
+        rule, latest = self._rules["flow-low"], [each.readings[-1] for each in self.polled if each.readings]
+        if len(latest) < len(self.polled) or not self._hardly_flows(latest):
+            self._flowed_at = now
+        elif now - self._flowed_at > rule.hold_s and rule.name not in idle.crossings:
+            idle.crossings[rule.name] = f"{idle.subject} has not taken over: {rule.says}."
+            self._abort(idle.crossings[rule.name])
 
     def _alarms(self, watched: Watched, finding: Finding, on_battery_s: float) -> bool:
         """Whatever `serve` would empty racks for, less what the drill is meant to bring about."""
+        if finding.rule in watched.excused:
+            return False
         if finding.rule == _ON_BATTERY:
             return on_battery_s > self._rules[_ON_BATTERY].hold_s
         return finding.action is Action.EVACUATE and not (

@@ -1,0 +1,129 @@
+"""The drills that need a second site: restore, its network, a zone and the whole site."""
+
+import json
+import sys
+import time
+
+import pytest
+
+from spareplan.fleet.errors import SpareplanError
+from spareplan.recovery.network.bgp import bgp_configs
+from spareplan.recovery.serving.asking import send_request
+from spareplan.spec.network_keys import BgpKeys
+from tests.labs.haproxy import ServingLab
+from tests.labs.slurm import wait_until
+from tests.recovery.failover.two_sites import TwoSites, end_all
+from tests.recovery.network.test_steps import DNS, NAME, PREFIX, router
+
+ADDRESS = [(30, "192.0.2.10")]
+
+
+@pytest.fixture
+def sites(site):
+    yield TwoSites(site.folder)
+    end_all(site.folder)
+
+
+def files(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_restore_drill_follows_the_sites_runbook_and_takes_lost_work_from_the_copys_age(site, sites):
+    saved_from = time.time() - 1
+    sites.save(10, 20)
+    sites.lose_primary()
+    trains = "import os, sys; sys.exit(os.listdir(sys.argv[1]) != ['step-20'] or sys.argv[2] != '120')"
+    command = ["--", sys.executable, "-S", "-c", trains, "{checkpoints}", "{step+100}"]
+    assert site.cli("write", "restore", *command).status == 0
+    assert "may hold your edits" in site.cli("write", "restore").err
+    record = site.cli("run", "restore", "--yes", "--json").json["record"]
+    (measured,), facts = record["measurements"], record["steps"][0]["facts"]
+    assert (record["outcome"], measured["workload"], facts["step"]) == ("passed", "pretrain", 20), record
+    assert measured["recovery_s"] == facts["restore_s"] + facts["resume_s"]
+    assert 0 < measured["lost_work_s"] < time.time() - saved_from
+    assert (site.folder / "ridge-store" / "drills" / f"{record['id']}.json").exists()
+
+    assert site.run("restore", command=("false",)).record.outcome == "failed"
+    (site.folder / "runbooks" / "drill-restore.yaml").unlink()
+    assert site.run("restore").record.outcome == "unknown"
+
+
+def test_losing_the_site_is_a_rehearsal_unless_it_is_real_and_confirmed(site, sites):
+    sites.save(10)
+    stored = files(site.folder / "ridge-store")
+    record = site.cli("run", "lose-site", "--yes", "--json").json["record"]
+    assert (record["outcome"], record["setting"], record["site"]) == ("passed", "pretend", "ridge"), record
+    assert record["measurements"][0]["recovery_s"] > 0
+    (rehearsed,) = (site.folder / "ridge").glob("drill-*")
+    assert (sites.starts("ridge", rehearsed.name), sites.running("ridge")) == ([10], [])
+    assert not (rehearsed / "checkpoints").exists()
+    assert {path.parts[0] for path in files(site.folder / "ridge-store") ^ stored} == {"drills"}
+
+    assert "--yes is not enough" in site.cli("run", "lose-site", "--real", "--yes").err
+    real = site.cli("run", "lose-site", "--real", "--harm-production=cluster", "--json").json["record"]
+    assert (real["outcome"], sites.running("ridge")) == ("passed", ["pretrain-epoch-1"])
+    with pytest.raises(SpareplanError, match="the standby holds the work"):
+        site.run("lose-site")
+
+
+def test_an_edit_cannot_make_the_rehearsal_fence(site, sites):
+    (site.folder / "runbooks").mkdir()
+    steps = [{"name": "fence", "action": "fence", "with": {"site": "ridge"}}]
+    runbook = {"version": 1, "name": "drill-lose-site", "steps": steps}
+    (site.folder / "runbooks" / "drill-lose-site.yaml").write_text(json.dumps(runbook))
+    assert "there is no action 'fence'" in site.cli("run", "lose-site", "--yes").err
+
+
+@pytest.mark.sites
+def test_inference_moves_for_the_loss_of_a_zone_and_returns_however_the_drill_ends(site):
+    with ServingLab(site.folder / "lab") as lab:
+        site.file = lab.start().cluster_file
+        hands = {"Power off": lambda: lab.kill("harbour"), "zone back": lambda: lab.revive("harbour")}
+        record = site.run("lose-zone", hands, harm="serving").record
+        assert (record.outcome, record.setting, record.measurements[0].workload) == ("passed", "live", "chat")
+        assert record.measurements[0].recovery_s > 0
+        wait_until(lambda: send_request(lab.service).site == "harbour", "the traffic to return")
+
+        stopped = site.run("lose-zone", {"Power off": lambda: False}, harm="serving").record
+        assert (stopped.outcome, stopped.steps[2].facts["site"]) == ("abandoned", "ridge")
+        wait_until(lambda: send_request(lab.service).site == "harbour", "the traffic to return")
+
+
+@pytest.mark.sites
+def test_the_dns_checks_change_nothing_and_a_real_move_is_undone_when_it_fails(site, sites, name_server):
+    sites.section["dns"] = {**DNS, "port": name_server.port, "key_file": str(name_server.key_file)}
+    sites.document["sites"]["links"] = [{"name": "wave-1"}]
+    sites.write()
+    checked = site.run("standby-network").record
+    assert (checked.summary, checked.setting) == (
+        "Passed: probe-store, dns-key, dns-answer, link-wave-1.",
+        "beside",
+    )
+
+    moved = site.run("standby-network", real=True, harm="cluster").record
+    assert (moved.outcome, moved.setting, name_server.answers(NAME, "A")) == ("passed", "live", ADDRESS)
+    assert moved.measurements[0].recovery_s > 0
+    site.cli("write", "standby-network", "--real")
+    path, back = site.folder / "runbooks" / "drill-standby-network-real.yaml", "- name: to-primary-dns-update"
+    path.write_text(path.read_text().replace(back, "- {name: slip, command: ['false']}\n  " + back))
+    failed = site.run("standby-network", real=True, harm="cluster").record
+    assert (failed.summary[:5], name_server.answers(NAME, "A")) == ("slip:", ADDRESS)
+
+    name_server.key_file.write_text(name_server.key_file.read_text().replace("spareplan", "stranger"))
+    assert site.run("standby-network", timeout_s=1.0).record.summary.startswith("dns-key:")
+
+
+@pytest.mark.sites
+def test_the_bgp_checks_need_the_standbys_session_and_announce_nothing(site, sites, routers):
+    folder = routers.folder / "standby"
+    standby = router(2, via=routers.via("standby"), config=f"{folder}/bird.conf", socket=f"{folder}/bird.ctl")
+    sites.section["bgp"] = {"daemon": "bird", "prefix": PREFIX, "primary": router(1), "standby": standby}
+    sites.write()
+    for name, text in bgp_configs(BgpKeys.model_validate(sites.section["bgp"])).items():
+        (routers.folder / name.removeprefix("bgp/")).write_text(text)
+    assert "bgp-session:" in site.run("standby-network", timeout_s=0.2).record.summary
+    routers.start_bird("standby")
+    assert (site.run("standby-network", timeout_s=120.0).record.outcome, routers.routes(PREFIX)) == (
+        "passed",
+        [],
+    )
