@@ -161,8 +161,8 @@ class _Work:
     def before_taking_over(self, task: str, step: Jobs, context: Context) -> Facts:
         site = site_named(self._failover, step.site, step.jobs)
         epochs = read_epochs(open_store(self._failover.standby.store))
-        epoch = epochs.number + (epochs.current is None or epochs.current.site != site.name)
-        errand = Errand(task, site, epoch, self._stores(site), policy=self._cluster.kubernetes)
+        # The present epoch's jobs are the standby's, and must be spared where the sites share a scheduler.
+        errand = Errand(task, site, epochs.number, self._stores(site), policy=self._cluster.kubernetes)
         return tasks.do(errand, context.tell, context.wait)
 
     def pre_copy(self, step: Jobs, context: Context) -> Facts:

@@ -33,7 +33,7 @@ class Errand:
     site: FailoverSite
     """With only the jobs that the errand is about."""
     epoch: int
-    """In which the site runs those jobs, or will."""
+    """The stores' present one."""
     stores: tuple[str, ...]
     """The site's own, and then the other site's unless that site is lost."""
     within_s: float = 0.0

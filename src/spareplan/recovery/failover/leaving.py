@@ -6,12 +6,14 @@ are. So whatever fails, the site goes on training.
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from spareplan.checkpoints.restoring.choice import Wanted
 from spareplan.checkpoints.restoring.restore import newest
+from spareplan.checkpoints.scanning.results import Status
 from spareplan.checkpoints.syncing.settings import SyncOptions, Tier
 from spareplan.checkpoints.syncing.sync import sync
 from spareplan.fleet import words
@@ -24,6 +26,8 @@ from spareplan.recovery.failover.jobs import POLL_S, Placed, Wait
 from spareplan.recovery.failover.schedulers import state_dir
 from spareplan.recovery.runbooks.actions import Facts
 
+_ASK_AGAIN_S = 60.0
+
 
 def pre_copy(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     """While the jobs train, so that only their last checkpoints cross the link while they stand still."""
@@ -34,6 +38,11 @@ def pre_copy(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 
 
 def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
+    for placed in (each for each in errand.jobs if each.job.name in each.scheduler.names()):
+        raise SpareplanError(
+            f"{placed.job.name} was started by hand at {errand.site.name}, and would lose its last steps",
+            hint="Have it save, end it, and run the failback again.",
+        )
     ours = [each for each in errand.jobs if each.folder.exists()]
     running = [each for each in ours if each.name in each.scheduler.names()]
     _save(running, errand.within_s, tell, wait)
@@ -57,16 +66,13 @@ def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 
 
 def _save(running: list[Placed], within_s: float, tell: Tell, wait: Wait) -> None:
-    deadline, asked = time.monotonic() + within_s, []
+    deadline = time.monotonic() + within_s
+    requests = [_Request(placed) for placed in running]
     for placed in running:
-        # The file system's clock, which also dates the checkpoint, may differ from this machine's.
-        write_atomically(placed.folder / "asked-to-save", "")
-        asked.append((placed, (placed.folder / "asked-to-save").stat().st_mtime_ns))
-        placed.scheduler.save(placed.name)
-        tell(f"Asked {placed.job.name} to save, with {placed.job.checkpoint_signal}.")
-    while asked := [(placed, at_ns) for placed, at_ns in asked if not _has_saved(placed, at_ns)]:
+        tell(f"Asking {placed.job.name} to save, with {placed.job.checkpoint_signal}.")
+    while requests := [request for request in requests if not request.is_met()]:
         if time.monotonic() >= deadline:
-            placed = asked[0][0]
+            placed = requests[0].placed
             raise SpareplanError(
                 f"{placed.job.name} has made no good checkpoint in {words.duration(within_s)}, "
                 f"so every job goes on at {placed.site.name}",
@@ -76,12 +82,28 @@ def _save(running: list[Placed], within_s: float, tell: Tell, wait: Wait) -> Non
         wait(POLL_S)
 
 
-def _has_saved(placed: Placed, asked_ns: int) -> bool:
-    """A save that had begun before the request may lack the last steps. A job that is done needs none."""
-    latest = placed.scan().latest_good
-    if latest and min(file.identity.mtime_ns for file in latest.files) >= asked_ns:
-        return True
-    return (ending := placed.ending) is not None and not ending.status
+class _Request:
+    """For a save. It is repeated until one begins, since a job that is still starting does not hear it."""
+
+    def __init__(self, placed: Placed) -> None:
+        # The file system's clock, which also dates the checkpoint, may differ from this machine's.
+        write_atomically(stamp := placed.folder / "asked-to-save", "")
+        self.placed, self._asked_ns, self._again_at = placed, stamp.stat().st_mtime_ns, -math.inf
+
+    def is_met(self) -> bool:
+        """A save that had begun before the request may lack the last steps. A job that is done needs none."""
+        placed = self.placed
+        new = [
+            each
+            for each in placed.scan().checkpoints
+            if each.files and all(file.identity.mtime_ns >= self._asked_ns for file in each.files)
+        ]
+        if not new and time.monotonic() >= self._again_at:
+            placed.scheduler.save(placed.name)
+            self._again_at = time.monotonic() + _ASK_AGAIN_S
+        if any(each.status is Status.GOOD for each in new):
+            return True
+        return (ending := placed.ending) is not None and not ending.status
 
 
 def _copy(placed: Placed, stores: Sequence[str]) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from spareplan.recovery.runbooks.steps import Call, Manual, Runbook, Step
 from spareplan.recovery.runbooks.writing import runbook_yaml
 from spareplan.spec.cluster import Cluster
 
+_BEFORE_THE_FENCE = ("pre-copy", "save-and-stop")
+_AFTER_THE_FENCE = ("restore", "resubmit", "await-progress", "check-jobs")
 _TUNING = ("within",)
 
 
@@ -100,29 +102,26 @@ def _check(cluster: Cluster, name: str) -> CheckedRunbook:
 
 def drift(cluster: Cluster, runbook: Runbook) -> Iterator[str]:
     """Time limits, wording and further steps are the site's business."""
-    places: list[tuple[int, Step]] = []
-    for wanted in generated(cluster, runbook.name).steps:
-        found = next(((at, step) for at, step in enumerate(runbook.steps) if _same(step, wanted)), None)
-        if found is None:
-            yield f"The step {wanted.name} is missing."
+    wanted_steps = generated(cluster, runbook.name).steps
+    for wanted in wanted_steps:
+        found = next((step for step in runbook.steps if step.name == wanted.name), None)
+        if any(_essence(step) == _essence(wanted) for step in runbook.steps):
             continue
-        places.append(found)
-        if _essence(found[1]) != _essence(wanted):
-            yield f"The step {found[1].name} differs from what the cluster file gives."
-    yield from _out_of_order(places)
+        fault = "differs from what the cluster file gives" if found else "is missing"
+        yield f"The step {wanted.name} {fault}."
+    yield from _out_of_order(runbook.steps)
     for step in runbook.steps:
         if problem := _unknown_name(cluster, step):
             yield f"In the step {step.name}, {problem}"
 
 
-def _out_of_order(places: list[tuple[int, Step]]) -> Iterator[str]:
-    """Training's steps must stay on their side of the fence. Those of services may stand anywhere."""
-    calls = [(at, step.name, step.work) for at, step in places if isinstance(step.work, Call)]
-    calls = [each for each in calls if "service" not in each[2].parameters]
-    for index, (fence_at, _, _) in ((i, each) for i, each in enumerate(calls) if each[2].action == "fence"):
-        for other, (at, name, _) in enumerate(calls):
-            if (other < index) != (at < fence_at):
-                yield f"The step {name} belongs {'before' if other < index else 'after'} the fence."
+def _out_of_order(steps: Sequence[Step]) -> Iterator[str]:
+    calls = [(step.name, step.work.action) for step in steps if isinstance(step.work, Call)]
+    fenced = False
+    for name, action in calls:
+        fenced |= action == "fence"
+        if action in (_BEFORE_THE_FENCE if fenced else _AFTER_THE_FENCE):
+            yield f"The step {name} belongs {'before' if fenced else 'after'} the fence."
 
 
 def _same(step: Step, wanted: Step) -> bool:
