@@ -72,6 +72,7 @@ def test_windows_code_pages_are_told_apart(tmp_path, text, page):
         (b"", "empty"),
         (b'node,cause\nn1,"gpu\nn2,fan\n', ":2: a quotation mark"),
         (b"node,cause,Cause\n", "two columns"),
+        (b"node," + b"x," * 1000 + b"cause\n", "no column for cause"),
         (b"\x7fELF\0\0\0\0\0\0", "not text"),
         (b"PK\x03\x04junk", "not a sound xlsx"),
         (b'[\n{"node": 1},\n{"node": }]', ":3: this is not valid JSON"),

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spareplan.fleet.errors import InputError, quoted
+from spareplan.fleet.limits import MAX_TABLE_COLUMNS
 from spareplan.fleet.units import TIME_UNITS
 
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
@@ -71,7 +72,7 @@ class Layout:
 
     def match(self, row: Sequence[str]) -> dict[str, int]:
         """The column of each role, were this row the header."""
-        headers = [parse_header(cell) for cell in row]
+        headers = [parse_header(cell) for cell in row[:MAX_TABLE_COLUMNS]]
         found: dict[str, int] = {}
         for role, text in self.chosen.items():
             wanted = parse_header(text)

@@ -85,7 +85,7 @@ def _find_header(source: Source, layout: Layout) -> _Reading | None:
     nearest = None
     try:
         for line, row in islice((each for each in rows if "".join(each[1]).strip()), _MOST_TITLE_ROWS):
-            columns = layout.match(row[:MAX_TABLE_COLUMNS])
+            columns = layout.match(row)
             reading = _Reading(source, line, row, columns, not layout.missing(columns), rows)
             if reading.complete:
                 return reading
