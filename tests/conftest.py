@@ -1,14 +1,13 @@
 """Fixtures for every test, and the rule that CI may skip nothing."""
 
-import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from spareplan.cli.main import main
+from tests.labs.started import Outcome
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -61,18 +60,6 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"No public data at {folder}: put shared/ beside the checkout, or set SPAREPLAN_SHARED.")
     return folder
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.out, self.err
-        return json.loads(self.out)
 
 
 @pytest.fixture

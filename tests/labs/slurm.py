@@ -4,14 +4,12 @@ Nodes are r1n01 to r3n18, in the blocks rack1 to rack3 and the partition gpu. Ea
 by which the lab knows its processes. Process ids are the lab's own, and mean nothing outside it.
 """
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +17,9 @@ from pathlib import Path
 import pytest
 
 from tests.labs.cache import installed
+from tests.labs.started import PATIENCE_S, Outcome, Started, wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PATIENCE_S = 240
 USERS = {"root": 0, "user1": 2001, "user2": 2002}
 HARDWARE = "CPUs=4 RealMemory=1000 Gres=gpu:4"
 SETTINGS = {
@@ -51,60 +49,15 @@ SETTINGS = {
 }
 
 
-def wait_until(condition, what, patience_s=PATIENCE_S):
-    """The condition's first true value."""
-    deadline = time.monotonic() + patience_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Waited {patience_s} s for {what() if callable(what) else what}"
-        time.sleep(0.1)
-    return value
-
-
-@dataclass(frozen=True)
-class Finished:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.out, self.err
-        return json.loads(self.out)
-
-
-@dataclass(frozen=True)
-class Started:
-    """A command in the background, in a session of its own. Both its streams go to `log`."""
+@dataclass(frozen=True, kw_only=True)
+class StartedInside(Started):
+    """In a session of its own. `process` is the nsenter that waits for it."""
 
     lab: "SlurmLab"
-    entry: subprocess.Popen
     pid: int
-    log: Path
-
-    @property
-    def output(self):
-        return self.log.read_text(errors="replace")
-
-    @property
-    def running(self):
-        return self.entry.poll() is None
 
     def signal(self, name, *, group=False):
-        """To the whole process group, as a terminal sends Ctrl-C, or to the one process."""
         self.lab.run("kill", "-s", name, "--", -self.pid if group else self.pid, user="root")
-
-    def kill(self):
-        self.signal("KILL")
-        self.wait()
-
-    def wait(self):
-        """Its exit status, or minus the signal that ended it."""
-        wait_until(lambda: not self.running, lambda: f"the end of a command that says:\n{self.output}")
-        return self.entry.returncode
-
-    def wait_for(self, text):
-        wait_until(lambda: not self.running or text in self.output, lambda: f"{text!r} in:\n{self.output}")
-        assert text in self.output, self.output
 
 
 class SlurmLab:
@@ -166,7 +119,7 @@ class SlurmLab:
             timeout=5 * PATIENCE_S,
             check=False,
         )
-        return Finished(done.returncode, done.stdout, done.stderr)
+        return Outcome(done.returncode, done.stdout, done.stderr)
 
     def output(self, *command, user="user1", env=None, input=""):
         """Of a command that must succeed."""
@@ -188,7 +141,7 @@ class SlurmLab:
             )
         self._entries.append(entry)
         pid = wait_until(lambda: _inner_pid(entry.pid) or entry.poll() is not None, "a command to start")
-        return Started(self, entry, _NO_SUCH_PID if pid is True else pid, log)
+        return StartedInside(entry, log, lab=self, pid=_NO_SUCH_PID if pid is True else pid)
 
     def sbatch(self, *options, script="sleep 3600", user="user1"):
         """The new job's id."""
