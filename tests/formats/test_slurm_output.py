@@ -30,6 +30,11 @@ def test_captured_nodes_parse(captured):
     assert datetime.fromtimestamp(nodes[1].reason_at, UTC).strftime("%F %R") == "2026-12-25 10:52"
 
 
+def test_a_node_that_was_found_silent_twice_has_the_same_cause_as_any_other(captured):
+    text = captured("node").replace("Not responding", "Not responding : Not responding")
+    assert scontrol.parse_nodes(text)[1].reason == "Not responding"
+
+
 def test_captured_reservations_topology_and_job_parse(captured):
     assert scontrol.parse_reservations(captured("res")) == [
         scontrol.SlurmReservation("spares", ("r2n17", "r2n18"), active=True)

@@ -150,7 +150,8 @@ def _node(record: str) -> SlurmNode:
         flags=frozenset(flags),
         partitions=_names(record, "Partitions"),
         features=_names(record, "AvailableFeatures"),
-        reason=reason[1].strip() if reason else "",
+        # Slurm adds to the reason each time that it finds a node silent, which would make one cause many.
+        reason=" : ".join(dict.fromkeys(reason[1].strip().split(" : "))) if reason else "",
         reason_at=parse_time(reason[2] or "") if reason else None,
         booted_at=parse_time(_value(record, "BootTime")),
     )

@@ -157,6 +157,6 @@ def _warnings(fit: Fit, still_open: int) -> Iterator[str]:
     for curve in fit.repair_distributions:
         if curve.misleading:
             yield (
-                f"The {curve.name} fit has a mean repair of {words.number(curve.mean_days)} d, against "
-                f"{words.number(fit.repair_mean_days)} d in the log. Do not plan from that curve."
+                f"The {curve.name} fit has a mean repair of {words.duration(curve.mean_days * DAY)}, against "
+                f"{words.duration(fit.repair_mean_days * DAY)} in the log. Do not plan from that curve."
             )
