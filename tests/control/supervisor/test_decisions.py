@@ -234,3 +234,21 @@ def test_the_end_of_an_allocation_with_workers_is_the_end_of_the_run(phase, stat
 
     (change,) = direct(replace(now, seen=replace(now.seen, allocations=ended)))
     assert change.roster.ending.status == status
+
+
+def test_a_slice_that_moves_withdraws_its_requests_before_it_frees_the_nodes_that_would_serve_them():
+    run = Model(3, 6, 1, 5, 1).settle()
+    for rank in (0, 1):
+        run.fail(run.node(rank))
+        run.settle()
+
+    verbs = [sentence.split()[0] for sentence in run.said if sentence.startswith(("Withdraw", "Releas"))]
+    assert verbs == ["Withdrawing", "Withdrawing", "Releasing"]
+
+
+def test_a_repaired_node_that_gets_its_own_rank_is_said_to_be_back():
+    run = Model(1, 2, 1, 2, 0).settle()
+    run.fail(node := run.node(1))
+    run.settle().repair(node)
+
+    assert f"{node} is back, and takes rank 1 again." in run.settle().said

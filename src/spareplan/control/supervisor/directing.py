@@ -53,7 +53,7 @@ def _place(now: Situation) -> Change | None:
     if now.must_vacate or not isinstance(placed, Placed):
         return leaving.ask_again(now, "The run cannot use the nodes that it was given, so it asks again.")
     posts = tuple(new_post(now, node) for piece in placed.slices for node in piece.workers)
-    racks = hostlist.compress({piece.rack for piece in placed.slices})
+    racks = hostlist.compress(sorted({piece.rack for piece in placed.slices}))
     spares = sum(len(piece.spares) for piece in placed.slices)
     return Change(
         Kind.PLACE,
@@ -77,7 +77,9 @@ def _mend(now: Situation) -> Change | None:
         if isinstance(step, Swap) and step.spare not in now.posted:
             posts[step.rank] = new_post(now, step.spare, after_fence=posts[step.rank].after_fence)
             nodes = (now.posts[step.rank].node, step.spare)
-            return Change(Kind.SWAP, step.reason, replace(now.roster, posts=tuple(posts)), nodes)
+            back = f"{step.spare} is back, and takes rank {step.rank} again."
+            reason = back if nodes[0] == step.spare else step.reason
+            return Change(Kind.SWAP, reason, replace(now.roster, posts=tuple(posts)), nodes)
         if isinstance(step, Move) and now.posted.isdisjoint(step.to.workers):
             ranks = now.ranks_of(step.slice)
             sound = [rank for rank in ranks if not posts[rank].lost]

@@ -65,7 +65,9 @@ def provision(now: Situation, cluster: Snapshot, immovable: Collection[str] = ()
     if not now.posts:
         return [*steps, *_whole(now.spec, cluster, pending)]
     wanted = [*_moves(now, cluster, immovable), *_top_ups(now)]
-    return [*steps, *_surplus(now), *_reconciled(wanted, pending)]
+    # Requests are withdrawn before nodes are released, or they would be granted those very nodes.
+    due = [*_reconciled(wanted, pending), *_surplus(now)]
+    return [*steps, *sorted(due, key=lambda step: not isinstance(step, Release))]
 
 
 def whole_request(spec: RunSpec, cluster: Snapshot) -> Request:
