@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spareplan.fleet.errors import InputError, quoted, suggest
@@ -71,3 +71,9 @@ _READERS: Mapping[str, Callable[[str], object]] = {
     "interval": parse_duration,
     "saved": _whole,
 }
+
+
+def signal_command(signal: str, jobs: Sequence[str]) -> list[str]:
+    """`signal` is spelled as in an opt-in. scancel passes over a job that has gone."""
+    script_alone = ["--batch"] if signal.startswith("B:") else []
+    return ["scancel", *script_alone, f"--signal={signal.removeprefix('B:')}", *jobs]

@@ -13,9 +13,10 @@ from spareplan.engines.runs.wrapper import SAVE_NOW
 from spareplan.engines.slurm.commands import RefusedError
 from spareplan.engines.slurm.jobs import mark_of, number_of, opt_in_of, run_id
 from spareplan.engines.slurm.observing import allocations_of, observation
+from spareplan.engines.slurm.opt_in import signal_command
 from spareplan.engines.slurm.queries import Queries
 from spareplan.engines.slurm.runs.marks import VACATE, Mark, is_asked_to_vacate
-from spareplan.engines.slurm.steering import SlurmEngine
+from spareplan.engines.slurm.steering import SlurmEngine, add_admin_comment
 from spareplan.engines.steering import TIME_TO_LEAVE_S, Observation
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import Node, NodeState
@@ -55,17 +56,15 @@ class SlurmResponder:
         return self._update(nodes, "State=RESUME")
 
     def save(self, savers: Sequence[Saver]) -> None:
-        """scancel passes over a job that has gone."""
-        signal, jobs = savers[0].signal, [handle for saver in savers for handle in saver.handles]
-        script_alone = ["--batch"] if signal.startswith("B:") else []
-        self._queries.commands.run(["scancel", *script_alone, f"--signal={signal.removeprefix('B:')}", *jobs])
+        jobs = [handle for saver in savers for handle in saver.handles]
+        self._queries.commands.run(signal_command(savers[0].signal, jobs))
 
     def move(self, saver: Saver) -> bool:
         departure = Departure(saver.job, saver.attempt, 0.0, saver.grace_s, saver.is_run)
         if saver.is_run:
             held = allocations_of(departure, self._queries.jobs(saver.handles))
             for job in (job for job in held if not is_asked_to_vacate(job.admin_comment, time.time())):
-                self._scontrol(f"JobId={job.id}", f"AdminComment={f'{job.admin_comment} {VACATE}'.strip()}")
+                self._queries.commands.run(add_admin_comment(job, VACATE))
             return bool(held)
         return self._engine.requeue(departure)
 

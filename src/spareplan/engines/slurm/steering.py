@@ -12,6 +12,7 @@ from spareplan.engines.slurm import pending
 from spareplan.engines.slurm.commands import RefusedError, Understudy
 from spareplan.engines.slurm.jobs import mark_of, opt_in_of
 from spareplan.engines.slurm.observing import Answers, allocations_of, observation, reservation_for
+from spareplan.engines.slurm.opt_in import signal_command
 from spareplan.engines.slurm.priorities import Priorities, weight
 from spareplan.engines.slurm.queries import Queries
 from spareplan.engines.slurm.runs.marks import VACATE
@@ -96,7 +97,7 @@ class SlurmEngine:
     def ask(self, move: Move) -> None:
         """The blocked job gets a copy of the move that outlasts it, for the budget and the cool-down."""
         jobs = self._queries.jobs()
-        copies = [_add_admin_comment(job, write_move(move)) for job in jobs if job.id == move.job]
+        copies = [add_admin_comment(job, write_move(move)) for job in jobs if job.id == move.job]
         if move.signalled:
             self._catchers[move.id] = Understudy("spareplan.engines.slurm.catching", write_move(move))
         self._queries.commands.run_to_the_end(
@@ -196,7 +197,7 @@ def _keep(move: Move, stage: Stage) -> list[str]:
     return ["scontrol", "update", f"ReservationName={reservation_for(move.job)}", f"Comment={kept}"]
 
 
-def _add_admin_comment(job: SlurmJob, word: str) -> list[str]:
+def add_admin_comment(job: SlurmJob, word: str) -> list[str]:
     comment = f"{job.admin_comment} {word}".strip()
     return ["scontrol", "update", f"JobId={job.id}", f"AdminComment={comment}"]
 
@@ -206,12 +207,10 @@ def _requests_to_save(move: Move, jobs: Sequence[SlurmJob]) -> Iterator[list[str
     for departure in move.departures:
         for job in (job for job in allocations_of(departure, jobs) if job.state == "RUNNING"):
             if departure.leaves_itself:
-                yield _add_admin_comment(job, _vacate(move))
+                yield add_admin_comment(job, _vacate(move))
             elif signal := opt_in_of(job)[0].signal:
                 by_signal.setdefault(signal, []).append(job.id)
-    for signal, ids in by_signal.items():
-        script_alone = ["--batch"] if signal.startswith("B:") else []
-        yield ["scancel", *script_alone, f"--signal={signal.removeprefix('B:')}", *ids]
+    yield from (signal_command(signal, ids) for signal, ids in by_signal.items())
 
 
 def _vacate(move: Move) -> str:
