@@ -23,7 +23,7 @@ from spareplan.spec.defrag import DefragPolicy
 from spareplan.spec.kubernetes import KubernetesPolicy
 from tests.control.replica.workloads import SPARE, priority_class, submit
 from tests.labs.kubernetes import RACK, kubernetes_lab
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 SWAP_TARGET_S, PASS_TARGET_S = 2.0, 1.0
 RACKS, FRAGMENTED, PASSES = 128, 8, 10

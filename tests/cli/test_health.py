@@ -7,7 +7,8 @@ from spareplan.cli import health_drain
 from spareplan.engines.slurm.commands import Commands
 from spareplan.health.marks import read_mark
 from tests.health.world import link_scrape
-from tests.labs.slurm import slurm_lab, wait_until
+from tests.labs.slurm import slurm_lab
+from tests.labs.started import wait_until
 
 XID = "NVRM: Xid (PCI:0000:53:00): 119, pid=7, name=python, Timeout\n"
 

@@ -14,7 +14,7 @@ from spareplan.health.judging.alerts import judge_alerts
 from spareplan.health.sources import CoolingSource, MetricsSource, PowerSource
 from tests.health.world import CDU, RULES, START, World, acts, gpu_scrape, link_scrape
 from tests.labs.facility import UNIT, CoolingUnit, reserved_port, serving
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.facility
 

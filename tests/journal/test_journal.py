@@ -10,7 +10,7 @@ from spareplan.journal.database import Database
 from spareplan.journal.events import Watch, event, node_down, node_up
 from spareplan.journal.places import journal_path, state_folder
 from spareplan.journal.writer import Journal
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 
 def swap(generation, at=100.0):

@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 
 from tests.labs.cache import installed
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 UNIT = "/redfish/v1/ThermalEquipment/CDUs/1"
 CONNECTOR = f"{UNIT}/SecondaryCoolantConnectors/1"

@@ -28,7 +28,7 @@ from spareplan.recovery.serving.haproxy import write_haproxy_config
 from spareplan.recovery.serving.publishing import publish
 from spareplan.spec.loading import load_cluster
 from tests.labs.cache import installed
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 SERVE = Path(__file__).parents[2] / "examples" / "serve.py"
 RELOAD = (

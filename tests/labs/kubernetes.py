@@ -35,8 +35,8 @@ from spareplan.spec.kubernetes import KubernetesPolicy
 from spareplan.spec.loading import load_cluster
 from tests.labs.cache import installed
 from tests.labs.kubelet import Kubelet
-from tests.labs.slurm import CHECKOUT, PATIENCE_S, wait_until
-from tests.labs.started import Started
+from tests.labs.slurm import CHECKOUT
+from tests.labs.started import PATIENCE_S, Started, wait_until
 
 DEPLOY = CHECKOUT / "deploy" / "kubernetes"
 RACK = "nvidia.com/gpu.clique"

@@ -12,7 +12,7 @@ import pytest
 
 from tests.labs.cache import installed
 from tests.labs.s3 import _free_ports, _running
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 ZONE = "example.test"
 

@@ -10,7 +10,7 @@ from spareplan.control.kit import shelf
 from spareplan.formats.snapshots import read_snapshot
 from spareplan.health.findings import Action, Kind, Subject
 from spareplan.web.page import MOST_INCIDENTS
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.web.scenes import (
     BEARER,
     a_month_of_outages,

@@ -9,7 +9,7 @@ import pytest
 
 from spareplan.web.metrics import HELP
 from tests.conftest import ROOT
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.web.scenes import TOKEN, cluster_file, controller, saved, served, show_a_bad_day
 
 pytestmark = pytest.mark.facility

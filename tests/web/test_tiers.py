@@ -5,7 +5,7 @@ import pytest
 from spareplan.fleet.errors import InputError
 from spareplan.web import tiers
 from spareplan.web.polling import Poll
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.web.scenes import cluster_file, controller, saved, served
 
 

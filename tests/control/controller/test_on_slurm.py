@@ -8,7 +8,8 @@ import pytest
 
 from spareplan.journal.database import Database
 from tests.control.supervisor.stages import SlurmStage
-from tests.labs.slurm import slurm_lab, wait_until
+from tests.labs.slurm import slurm_lab
+from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.slurm
 

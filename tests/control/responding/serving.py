@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from spareplan.journal.database import Database
 from tests.labs.facility import UNIT
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 TOKEN = "a-token-for-the-tests"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -35,7 +35,7 @@ from spareplan.journal.writer import Journal
 from spareplan.spec.health import Receiver
 from spareplan.spec.loading import load_cluster
 from tests.control.responding.serving import Serve, alert
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 INCIDENT = Incident(
     Subject(Kind.CDU, "cdu1"), 1000, "pressure-low", Action.EVACUATE, "Low.", "Call facilities."

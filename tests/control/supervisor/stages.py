@@ -14,8 +14,7 @@ from spareplan.engines.slurm.runs.marks import VACATE
 from spareplan.formats import hostlist
 from spareplan.journal.database import Database
 from spareplan.journal.places import journal_path
-from tests.labs.slurm import PATIENCE_S, wait_until
-from tests.labs.started import Started
+from tests.labs.started import PATIENCE_S, Started, wait_until
 
 WORKER = Path(__file__).with_name("worker.py")
 

@@ -7,7 +7,8 @@ import pytest
 
 from spareplan.engines.slurm.runs.marks import read_mark
 from tests.control.supervisor.stages import Run
-from tests.labs.slurm import CHECKOUT, wait_until
+from tests.labs.slurm import CHECKOUT
+from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.slurm
 

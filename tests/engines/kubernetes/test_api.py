@@ -16,7 +16,7 @@ from spareplan.engines.kubernetes.records import Moves, read_stored, write_store
 from spareplan.fleet.errors import InputError, UnreachableError
 from spareplan.spec.kubernetes import KubernetesPolicy
 from tests.labs.kubernetes import kubernetes  # noqa: F401
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 
 def config(server):

@@ -9,7 +9,7 @@ import pytest
 
 from spareplan.engines.kubernetes.manifest import wrapper_config_map
 from spareplan.engines.runs.processes import Process
-from tests.labs.slurm import PATIENCE_S, wait_until
+from tests.labs.started import PATIENCE_S, wait_until
 
 WORKER = Path(__file__).parents[2] / "control" / "supervisor" / "worker.py"
 

@@ -13,7 +13,7 @@ from spareplan.engines.runs.processes import Process
 from spareplan.engines.runs.protocol import WorkerState
 from spareplan.engines.runs.roster import Ending, Post, Roster, Saving
 from spareplan.engines.runs.spec import RunSpec
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 WORKING = Roster(serial=1, posts=(Post("n1", "r1", "127.0.0.1", "7", generation=1, running=True),), port=1)
 

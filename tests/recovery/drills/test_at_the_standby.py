@@ -11,7 +11,7 @@ from spareplan.recovery.network.bgp import bgp_configs
 from spareplan.recovery.serving.asking import send_request
 from spareplan.spec.network_keys import BgpKeys
 from tests.labs.haproxy import ServingLab
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.recovery.failover.two_sites import TwoSites, end_all
 from tests.recovery.network.test_steps import DNS, NAME, PREFIX, router
 

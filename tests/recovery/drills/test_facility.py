@@ -10,7 +10,7 @@ from spareplan.journal.places import journal_path, state_folder
 from spareplan.recovery.drills.readings import spells
 from spareplan.recovery.runbooks.executor import DeclinedError
 from tests.labs.facility import UNIT, CoolingUnit, reserved_port, serving
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.facility
 

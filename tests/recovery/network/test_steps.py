@@ -10,7 +10,7 @@ from spareplan.recovery.network.dns import dns_steps
 from spareplan.recovery.runbooks.executor import execute
 from spareplan.spec.network_keys import BgpKeys, DnsKeys
 from tests.labs.network import name_server, network_tools, output, routers  # noqa: F401
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.recovery.runbooks.desk import ada, book, states
 
 # ruff: noqa: F811

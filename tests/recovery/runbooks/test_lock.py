@@ -16,7 +16,7 @@ from spareplan.recovery.runbooks.records import encode
 from spareplan.recovery.runbooks.steps import Check, Command, Step
 from spareplan.recovery.runbooks.writing import runbook_yaml
 from tests.labs.s3 import bucket, minio, s3_keys  # noqa: F401
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.recovery.runbooks.desk import ada, book, executing, note, states
 
 LOCK = "runbooks/sites/lock"

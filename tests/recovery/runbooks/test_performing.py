@@ -13,7 +13,7 @@ from spareplan.recovery.runbooks.facts import literal
 from spareplan.recovery.runbooks.reading import read_runbook
 from spareplan.recovery.runbooks.steps import Call, Check, Command, Http, Step
 from spareplan.recovery.runbooks.writing import runbook_yaml
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 from tests.recovery.runbooks.desk import ada, book, executing, note, states
 
 

@@ -20,7 +20,7 @@ from spareplan.recovery.serving.gate import tend_gate
 from spareplan.recovery.serving.status import weights_status
 from spareplan.recovery.serving.traffic import move_traffic
 from tests.labs.haproxy import haproxy_command
-from tests.labs.slurm import wait_until
+from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.sites
 
