@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from lightkube.config.kubeconfig import KubeConfig
 
-from spareplan.engines.kubernetes.api import Api, BusyError, ConflictError, ExpiredError, find_config, path
+from spareplan.engines.kubernetes.api import Api, BusyError, ConflictError, ExpiredError, find_config
 from spareplan.engines.kubernetes.cluster import KubeCluster
 from spareplan.engines.kubernetes.leader import Election
 from spareplan.engines.kubernetes.mirror import Mirror
