@@ -79,3 +79,9 @@ def test_a_node_that_a_drill_took_out_did_not_fail(journal):
     )
     log = read_log(path, 10)
     assert (days(log), [each.reason for each in log.skipped]) == ([(1, 2)], ["caused by a drill"])
+
+
+def test_repairs_of_minutes_are_spoken_of_in_minutes(journal, cli):
+    lengths = (0.00001, 0.00002, 0.0001, 0.001, 0.01, 0.02)
+    path = journal([(f"n{day}", day, day + length) for day, length in enumerate(lengths, 1)], [(0, 10)])
+    assert "against 7.47 min in the log" in cli("fit", path, "--nodes", 10).out.replace("\n", " ")
