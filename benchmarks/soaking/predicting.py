@@ -1,0 +1,129 @@
+"""From a soak's journal to predicted goodput, through the commands that a user would give."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from benchmarks.soaking.evidence import Evidence, Fate
+from benchmarks.soaking.script import RACK_OF
+from benchmarks.soaking.worker import STALL_S, STEP_S, STEPS_PER_SAVE
+from spareplan.journal.database import Database
+from spareplan.journal.events import NODE_DOWN
+
+Command = Callable[..., dict[str, Any]]
+"""Runs `spareplan` with these arguments and --json."""
+_LONGEST_SWAP_S = 8.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    detections_s: list[float]
+    """From a power cut to Slurm marking the node down."""
+    swaps_s: list[float]
+    """From then to the job training again, where a spare was at hand."""
+
+    @property
+    def restart_s(self) -> float:
+        """What a cluster file means by it. The journal's outages start only when Slurm has noticed."""
+        return mean(self.detections_s) + mean(self.swaps_s)
+
+
+def calibration_of(evidence: Evidence, journal: Path) -> Calibration:
+    database = Database(journal)
+    downs = database.events([NODE_DOWN])
+    swapped = database.events(["swap"])
+    mets = sorted((met for fate in evidence.fates for met in fate.diary.of("met")), key=lambda met: met.at)
+    detections_s, swaps_s = [], []
+    for cut in (blow for blow in evidence.blows if blow.kind == "power"):
+        # Slurm gives whole seconds.
+        down_at = next(each.at for each in downs if each.subject == cut.target and each.at > cut.at - 1)
+        detections_s.append(down_at - cut.at)
+        for swap in swapped:
+            lost, spare = swap.details["nodes"]
+            met_at = next((met.at for met in mets if met.at > swap.at and spare in met.nodes), None)
+            # A longer wait was for a repair or another failure, which the simulator plays itself.
+            if lost == cut.target and swap.at > down_at and met_at and met_at - down_at < _LONGEST_SWAP_S:
+                swaps_s.append(met_at - down_at)
+    return Calibration(detections_s, swaps_s)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    replayed: float
+    fitted: float
+    low: float
+    high: float
+    """Nine runs in ten of this length, at the fitted rates, lie between these."""
+
+
+def predict(
+    evidence: Evidence, out: Path, restart_s: float, spareplan: Command
+) -> tuple[dict[str, Any], dict[str, Prediction]]:
+    """What `fit` says, and the goodput of each job. The cluster file is left in `out`."""
+    journal, file = journal_of(out), out / "spareplan.yaml"
+    window = [f"--since={_moment(evidence.opens_at)}", f"--until={_moment(evidence.closes_at)}"]
+    fit = spareplan("fit", journal, f"--nodes={len(RACK_OF)}", *window)
+    (out / "topology.conf").write_text("".join(_blocks(evidence)))
+    cluster = {
+        "version": 1,
+        "cluster": {"topology": "topology.conf"},
+        "reliability": {
+            "node_mtbf": f"{fit['node_mtbf_days']:.9f}d",
+            "node_repair": f"{fit['repair_mean_days']:.9f}d",
+        },
+        "workloads": [_workload(fate, restart_s) for fate in evidence.fates],
+    }
+    file.write_text(json.dumps(cluster, indent=2))
+    replay = spareplan("simulate", file, f"--replay={journal}", *window)
+    drawn = spareplan(
+        "simulate", file, f"--duration={evidence.closes_at - evidence.opens_at:.0f}s", "--runs=4000"
+    )
+    return fit, {
+        got["name"]: Prediction(
+            replayed["goodput"]["mean"], got["goodput"]["mean"], got["spread"]["p5"], got["spread"]["p95"]
+        )
+        for replayed, got in zip(replay["workloads"], drawn["workloads"], strict=True)
+    }
+
+
+def journal_of(out: Path) -> Path:
+    return out / "state" / "journal.sqlite"
+
+
+def _blocks(evidence: Evidence) -> Iterator[str]:
+    """The simulator starts a job on its first nodes and racks, so those that Slurm chose go first."""
+    for fate in evidence.fates:
+        nodes = dict.fromkeys([*fate.diary.of("met")[0].nodes, *RACK_OF])
+        for rack in dict.fromkeys(RACK_OF[node] for node in nodes if RACK_OF[node] in fate.job.racks):
+            yield f"BlockName={rack} Nodes={','.join(node for node in nodes if RACK_OF[node] == rack)}\n"
+
+
+def _workload(fate: Fate, restart_s: float) -> dict[str, object]:
+    job = fate.job
+    saves = {
+        "interval": f"{STEP_S * STEPS_PER_SAVE}s",
+        "stall": f"{STALL_S}s",
+        "persist": "0s",
+        "mode": "sync",
+    }
+    # A job with a rack to move to gets all that the others leave.
+    spares = "auto" if len(job.racks) > job.slices else job.spares
+    return {
+        "name": job.name,
+        "kind": "training",
+        "nodes": job.workers,
+        "slice": job.slice,
+        "spares": spares,
+        "restart": f"{restart_s:.2f}s",
+        "checkpoint": saves,
+    }
+
+
+def _moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
