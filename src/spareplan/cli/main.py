@@ -14,6 +14,7 @@ from spareplan.cli import (
     audit,
     ckpt,
     cluster_file,
+    demo,
     drill,
     failover,
     fit,
@@ -38,6 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo.demo)
 app.command()(cluster_file.init)
 app.command()(cluster_file.check)
 app.command()(cluster_file.schema)

@@ -1,0 +1,1 @@
+"""A game day on one machine, played with the real commands."""

@@ -1,0 +1,152 @@
+"""The acts in which something goes wrong. Each causes a fault, and waits for what Spareplan makes of it."""
+
+from __future__ import annotations
+
+import shutil
+import signal
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from spareplan.control.responding.history import RESPONSE
+from spareplan.demo.cooling import USUAL_KPA
+from spareplan.demo.opening import RANKS, SPARES
+from spareplan.demo.stage import JOB, Stage, cost, recovery_between
+from spareplan.demo.story import Recovery
+from spareplan.demo.train import MODEL
+from spareplan.engines.local.cluster import PretendCluster
+from spareplan.engines.runs import workers
+from spareplan.fleet.errors import SpareplanError
+from spareplan.health.rules.loading import load_rules
+from spareplan.journal.database import Database
+from spareplan.journal.places import journal_path
+
+_RACK, _HALF_RACK = 8, 4
+_LOW_KPA = 20.0
+_IDLE = "sleep 365d"
+"""The other jobs only hold nodes."""
+
+
+def fail_node(stage: Stage) -> Recovery:
+    job, before = stage.running(JOB, RANKS + SPARES), stage.stints()[-1]
+    node = job.nodes[1]
+    stage.harbour.run("fail", f"local fail {node}")
+    recovery = stage.resumed(before)
+    stage.tell(
+        f"{node} died with its rank, which stopped the others. The spare, {job.spare_nodes[0]}, took its place, "
+        f"and all resumed from step {recovery.resumed_from_step}."
+    )
+    stage.tell(cost(recovery))
+    return recovery
+
+
+def defragment(stage: Stage) -> Recovery:
+    """While the failed node is out, a second job does not fit beside the first. Its repair leaves two holes."""
+    harbour = stage.harbour
+    stage.running(JOB, RANKS + SPARES)
+    tune = harbour.start("tune", f"run --name tune --slice {_HALF_RACK} -- {_IDLE}")
+    stage.running("tune", _HALF_RACK)
+    (failed,) = (node.name for node in PretendCluster(harbour.state).snapshot().nodes if node.reason)
+    harbour.run("repair", f"local repair {failed}")
+    big = harbour.start("big", f"run --name big --slice {_RACK} --priority=1 -- {_IDLE}")
+    stage.running("big", 0)
+    stage.tell(f"big needs a whole rack. {_RACK} nodes are free, but {JOB} and tune each hold half a rack.")
+    before = stage.stints()[-1]
+    moved = harbour.ask("defrag", "defrag --apply")
+    stage.running("big", _RACK)
+    recovery = stage.resumed(before)
+    stage.tell(
+        f"Only {JOB} may be preempted. It saved step {recovery.resumed_from_step} and moved to rack "
+        f"{stage.stints()[-1].rack}, and big started in rack {moved['racks'][0]}."
+    )
+    stage.tell(cost(recovery))
+    harbour.release(tune)
+    harbour.release(big)
+    return recovery
+
+
+def drop_pressure(stage: Stage) -> Recovery:
+    harbour, before = stage.harbour, stage.stints()[-1]
+    for name, nodes in (("big", _RACK), ("tune", _HALF_RACK)):
+        PretendCluster(harbour.state).cancel(stage.running(name, nodes).id)
+    unit, other_rack = ("cdu2", "r1") if before.rack == "r2" else ("cdu1", "r2")
+    stage.tell(
+        f"big and tune have ended. Now {unit}, which cools rack {before.rack}, falls from {USUAL_KPA:.0f} to "
+        f"{_LOW_KPA:.0f} kPa. `serve` polls it over Redfish, so there is nothing to type."
+    )
+    stage.cooling.pressure_kpa[unit], dropped_at = _LOW_KPA, time.time()
+    recovery = stage.resumed(before, rack=other_rack)
+    deeds = Database(journal_path(harbour.state, rehearsal=True)).events([RESPONSE], since=dropped_at)
+    after_s = {deed.details["step"]: deed.at - dropped_at for deed in reversed(deeds)}
+    here, usual = (load_rules(it)["pressure-low"].hold_s for it in (stage.scratch / "rules.yaml", None))
+    stage.tell(
+        f"After {after_s['checkpoint']:.1f} s it had asked {JOB} to save. After {after_s['drain']:.1f} s it "
+        f"drained the rack: the fault must last {here:g} s here, and {usual:g} s by default. {JOB} resumed in "
+        f"rack {other_rack} from step {recovery.resumed_from_step}."
+    )
+    stage.tell(cost(recovery))
+    return recovery
+
+
+def corrupt_checkpoint(stage: Stage) -> Recovery:
+    """Rank 0 is frozen meanwhile, or its next save would hide the damage."""
+    harbour = stage.harbour
+    first_rank = workers.born_with({"SPAREPLAN_RUN": stage.running(JOB, RANKS + SPARES).id, "RANK": 0})
+    harbour.until("a checkpoint", lambda: stage.stints()[-1].saves)
+    workers.send(first_rank, signal.SIGSTOP)
+    harbour.until("rank 0 to hang", lambda: all(map(_is_frozen, first_rank)))
+    before, folder = stage.stints()[-1], stage.scratch / "harbour" / "checkpoints"
+    newest = max(int(path.name.removeprefix("step-")) for path in folder.glob("step-*"))
+    harbour.until("the newest checkpoint to be hashed and copied", lambda: stage.copied(newest))
+    flip_bit(folder / f"step-{newest}" / MODEL)
+    stage.tell(f"Rank 0 hangs, and the last bit of one weight flips in step-{newest}.")
+    scanned = harbour.ask("scan", "ckpt scan harbour/checkpoints")
+    (verdict,) = (each for each in scanned["checkpoints"] if each["step"] == newest)
+    stage.tell(f"{verdict['name']} is {verdict['status']}: {verdict['reason']}.")
+    workers.send(first_rank, signal.SIGKILL)
+    recovery = stage.resumed(before)
+    if recovery.resumed_from_step >= newest:
+        raise SpareplanError(f"{JOB} resumed from the corrupt checkpoint, step-{newest}")
+    stage.tell(
+        f"Rank 0 crashed, and the supervisor started the job again. It took the newest good checkpoint, "
+        f"step-{recovery.resumed_from_step}."
+    )
+    stage.tell(cost(recovery))
+    return recovery
+
+
+def lose_site(stage: Stage) -> Recovery:
+    harbour, ridge = stage.harbour, stage.ridge
+    saves = harbour.until("two checkpoints", lambda: stage.stints()[-1].saves[1:])
+    harbour.until("a checkpoint at the standby", lambda: stage.copied(saves[0].step))
+    lost_at, killed = datetime.now(UTC), harbour.kill_everything()
+    before = stage.stints()[-1]
+    stage.cooling.close()
+    shutil.rmtree(stage.scratch / harbour.site)
+    stage.tell(f"All {killed} processes of harbour are killed, and its disks and its store are deleted.")
+    stage.active = ridge
+    moment = lost_at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    moved = ridge.ask("failover", f"failover --yes --lost-at {moment}")
+    (measured,) = moved["record"]["measurements"]
+    recovery = recovery_between(before, ridge.until("a step at the standby", stage.stints)[0])
+    stage.tell(
+        f"ridge fenced its store, restored step-{recovery.resumed_from_step} and trains on. The failover's "
+        f"record says: recovered in {measured['recovery_s']:.1f} s, with {measured['lost_work_s']:.1f} s of "
+        "work lost."
+    )
+    stage.tell(cost(recovery))
+    if stage.dashboard:
+        stage.serve(ridge)()
+    return recovery
+
+
+def flip_bit(path: Path) -> None:
+    """The least of the last weight. The file stays well formed, so only a recorded hash can tell."""
+    with path.open("r+b") as file:
+        content = file.read()
+        file.seek(len(content) - 4)
+        file.write(bytes([content[-4] ^ 1]))
+
+
+def _is_frozen(pid: int) -> bool:
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"T"

@@ -1,0 +1,134 @@
+"""The two pretend sites: setting them up, and seeing what goes on there."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from spareplan.checkpoints.catalog.listing import list_copies
+from spareplan.demo.cooling import CoolingUnits
+from spareplan.demo.results_folder import LOGS
+from spareplan.demo.shell import PYTHON, Shell
+from spareplan.demo.stints import Stint, read_stints
+from spareplan.demo.story import Audience, Event, Recovery
+from spareplan.engines.local.cluster import PretendCluster
+from spareplan.fleet import words
+from spareplan.fleet.errors import SpareplanError
+from spareplan.fleet.snapshot import Job
+from spareplan.spec.loading import load_cluster
+
+JOB = "pretrain"
+CLUSTER_FILE = "spareplan.yaml"
+
+
+class Stage:
+    def __init__(
+        self, scratch: Path, out: Path, cooling: CoolingUnits, audience: Audience, *, dashboard: bool
+    ) -> None:
+        self.scratch, self.out, self.cooling = scratch, out, cooling
+        self.harbour, self.ridge = (
+            Shell(site, scratch, out / LOGS, self._typed) for site in ("harbour", "ridge")
+        )
+        self.active = self.harbour
+        """The site that has the job."""
+        self.events: list[Event] = []
+        self._audience, self.dashboard, self._began = audience, dashboard, time.monotonic()
+        self._commands: list[str] = []
+        self._told: list[str] = []
+        self._set_up()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def play(self, name: str, title: str, act: Callable[[Stage], Recovery | None]) -> None:
+        self._commands, self._told, started_s = [], [], self.elapsed_s
+        self._audience.begin(title)
+        figures = vars(recovery) if (recovery := act(self)) else {}
+        commands, text = tuple(self._commands), " ".join(self._told)
+        self.events.append(Event(name, started_s, self.elapsed_s - started_s, commands, text, **figures))
+        self._audience.interval()
+
+    def tell(self, text: str) -> None:
+        self._told.append(text)
+        self._audience.told(text)
+
+    def serve(self, shell: Shell) -> Callable[[], None]:
+        """Returns a function that waits for the dashboard, and says where it is."""
+        listen = "127.0.0.1:0" if self.dashboard else "off"
+        log = shell.start(f"serve-{shell.site}", f"serve --interval 1s --listen {listen}").log
+
+        def announce() -> None:
+            if self.dashboard:
+                url = shell.until("the dashboard", lambda: re.search(r"is at (http\S+)\n", log.read_text()))
+                self.tell(f"The dashboard of {shell.site} is at {url[1]}")
+
+        return announce
+
+    def job(self, name: str) -> Job | None:
+        """As the active site's scheduler has it, running or waiting."""
+        jobs = PretendCluster(self.active.state).snapshot().jobs
+        return next((job for job in jobs if job.name.startswith(name) and not job.held), None)
+
+    def running(self, name: str, nodes: int) -> Job:
+        def look() -> Job | None:
+            return job if (job := self.job(name)) and len(job.nodes) == nodes else None
+
+        return self.active.until(f"{name} to hold {nodes} nodes", look)
+
+    def stints(self) -> list[Stint]:
+        """Of the job at the active site."""
+        logs = (self.scratch / self.active.site / JOB).glob("**/logs/rank-0.log")
+        return [stint for log in logs for stint in read_stints(log.read_text())]
+
+    def copied(self, step: int) -> bool:
+        """Whether the standby's store has a checkpoint of this step or later."""
+        listing = list_copies([str(self.scratch / self.ridge.site / "store")])
+        return any(copy.name == listing.latest_good and (copy.step or 0) >= step for copy in listing.copies)
+
+    def resumed(self, before: Stint, *, rack: str = "") -> Recovery:
+        """Waits until the job has stopped and trains again, in this rack if one is given."""
+
+        def look() -> list[Stint] | None:
+            stints = [stint for stint in self.stints() if stint.first.at >= before.first.at]
+            return stints if len(stints) > 1 and rack in ("", stints[-1].rack) else None
+
+        *earlier, after = self.active.until("the job to train again", look)
+        return recovery_between(earlier[-1], after)
+
+    def _typed(self, command: str) -> None:
+        self._commands.append(command)
+        self._audience.typed(command)
+
+    def _set_up(self) -> None:
+        package = resources.files(__package__)
+        cluster = Template(package.joinpath("cluster.yaml").read_text())
+        for name, text in (
+            (CLUSTER_FILE, cluster.substitute(redfish=self.cooling.address, python=PYTHON.name)),
+            *((name, package.joinpath(name).read_text()) for name in ("rules.yaml", "train.py")),
+        ):
+            (self.scratch / name).write_text(text)
+            (self.out / name).write_text(text)
+        topology = load_cluster(self.scratch / CLUSTER_FILE).topology
+        for shell in (self.harbour, self.ridge):
+            PretendCluster(shell.state).lay_out(topology)
+            for name in ("store", "checkpoints"):
+                (self.scratch / shell.site / name).mkdir()
+
+
+def recovery_between(before: Stint, after: Stint) -> Recovery:
+    if not after.from_step:
+        # It would reach the same weights, and so pass the comparison.
+        raise SpareplanError(f"{JOB} began again from nothing, and not from a checkpoint")
+    return Recovery(after.first.at - before.last.at, after.from_step, before.last.number - after.from_step)
+
+
+def cost(recovery: Recovery) -> str:
+    lost = (
+        f"{words.count(recovery.lost_steps, 'step')} to do again" if recovery.lost_steps else "no step lost"
+    )
+    return f"Training stood still for {recovery.recovery_s:.1f} s, with {lost}."

@@ -1,0 +1,157 @@
+"""A small network that learns to copy a random one, trained on several ranks with NumPy alone.
+
+Each rank has batches of its own, and no step ends before every rank's gradient has been added in. A batch
+follows from its step and rank, and the sum has a fixed order. So a job that resumes with its weights and its
+momentum repeats an unbroken one bit for bit.
+
+usage: spareplan run --slice 3 -- python train.py FOLDER [LAST_STEP]
+
+With LAST_STEP it runs flat out and saves once. Without, it runs slowly enough to watch, until it is stopped.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import signal
+import struct
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import spareplan
+
+Array = NDArray[np.float32]
+INPUTS, HIDDEN, OUTPUTS, BATCH = 32, 128, 16, 32
+PARAMETERS = HIDDEN * (INPUTS + OUTPUTS)
+RATE, MOMENTUM = 0.02, 0.9
+PACE_S, SAVE_EVERY = 0.05, 40
+MODEL, OPTIMISER = "model.safetensors", "optimizer.safetensors"
+
+
+class Ranks:
+    """Pretend nodes share one machine, so they meet at a socket that needs neither a port nor a file."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        address = f"\0spareplan-demo/{os.environ['SPAREPLAN_RUN']}/{os.environ['MASTER_PORT']}"
+        self._links = []
+        if self.rank == 0:
+            with Listener(address, backlog=self.size) as listener:
+                joined = [listener.accept() for _ in range(1, self.size)]
+            self._links = sorted(joined, key=lambda link: link.recv_bytes())
+        while self.rank and not self._links:
+            with suppress(ConnectionRefusedError):
+                self._links = [Client(address)]
+                self._links[0].send_bytes(bytes([self.rank]))
+            time.sleep(0.01)
+
+    def of_first(self, values: Array) -> Array:
+        if self.rank:
+            return np.frombuffer(self._links[0].recv_bytes(), np.float32)
+        for link in self._links:
+            link.send_bytes(values.tobytes())
+        return values
+
+    def mean(self, values: Array) -> Array:
+        if self.rank:
+            self._links[0].send_bytes(values.tobytes())
+            return self.of_first(values)
+        for link in self._links:
+            values = values + np.frombuffer(link.recv_bytes(), np.float32)
+        return self.of_first(values / np.float32(self.size))
+
+
+def drawn(*seed: int, count: int) -> Array:
+    return np.random.default_rng(seed).standard_normal(count, np.float32)
+
+
+def layers(weights: Array) -> tuple[Array, Array]:
+    first, second = np.split(weights, [INPUTS * HIDDEN])
+    return first.reshape(INPUTS, HIDDEN), second.reshape(HIDDEN, OUTPUTS)
+
+
+def loss_and_gradient(weights: Array, teacher: Array, step: int, rank: int) -> Array:
+    """In one array, the loss first."""
+    inputs = drawn(2, step, rank, count=BATCH * INPUTS).reshape(BATCH, INPUTS)
+    (first, second), (true_first, true_second) = layers(weights), layers(teacher)
+    hidden = np.tanh(inputs @ first)
+    error = hidden @ second - np.tanh(inputs @ true_first) @ true_second
+    back = (error @ second.T) * (1 - hidden * hidden)
+    pieces = [np.square(error).sum(), inputs.T @ back, hidden.T @ error]
+    return np.concatenate([piece.ravel() for piece in pieces]) / np.float32(BATCH)
+
+
+def write_tensor(path: Path, name: str, values: Array) -> None:
+    entry = {"dtype": "F32", "shape": [values.size], "data_offsets": [0, values.nbytes]}
+    header = json.dumps({name: entry}).encode()
+    path.write_bytes(struct.pack("<Q", len(header)) + header + values.astype("<f4").tobytes())
+
+
+def read_tensor(path: Path) -> Array:
+    content = path.read_bytes()
+    return np.frombuffer(content[8 + struct.unpack_from("<Q", content)[0] :], "<f4").astype(np.float32)
+
+
+def save(folder: Path, step: int, weights: Array, momentum: Array) -> None:
+    """It appears whole or not at all, in place of any damaged save of the same step."""
+    draft, final = folder / ".saving", folder / f"step-{step}"
+    draft.mkdir(parents=True, exist_ok=True)
+    write_tensor(draft / MODEL, "weights", weights)
+    write_tensor(draft / OPTIMISER, "momentum", momentum)
+    shutil.rmtree(final, ignore_errors=True)
+    draft.rename(final)
+    Path(os.environ["SPAREPLAN_SAVED_FILE"]).write_text(str(step))
+    log(f"saved step {step}")
+
+
+def starting_point(folder: Path, ranks: Ranks) -> tuple[int, Array, Array]:
+    """The newest checkpoint that Spareplan calls good. Rank 0 chooses for all."""
+    good = spareplan.scan_checkpoints(folder).good if ranks.rank == 0 and folder.exists() else ()
+    newest = max((checkpoint.step or 0 for checkpoint in good), default=0)
+    step = int(ranks.of_first(np.array([newest], np.float32))[0])
+    if not step:
+        return 0, drawn(0, count=PARAMETERS) / np.float32(10), np.zeros(PARAMETERS, np.float32)
+    return (
+        step,
+        read_tensor(folder / f"step-{step}" / MODEL),
+        read_tensor(folder / f"step-{step}" / OPTIMISER),
+    )
+
+
+def log(text: str) -> None:
+    print(f"{time.time():.3f} {text}", flush=True)
+
+
+def train(folder: Path, last_step: float) -> None:
+    asked: list[int] = []
+    signal.signal(signal.SIGUSR1, lambda number, _: asked.append(number))
+    ranks, watched = Ranks(), math.isinf(last_step)
+    step, weights, momentum = starting_point(folder, ranks)
+    teacher = drawn(1, count=PARAMETERS) / np.float32(5)
+    log(f"began at step {step} in rack {os.environ['SPAREPLAN_RACK']}")
+    while step < last_step:
+        step += 1
+        mean = ranks.mean(loss_and_gradient(weights, teacher, step, ranks.rank))
+        momentum = np.float32(MOMENTUM) * momentum + mean[1:]
+        weights = weights - np.float32(RATE) * momentum
+        if ranks.rank == 0:
+            log(f"step {step} loss {mean[0]:.4f}")
+            if asked or step == last_step or (watched and step % SAVE_EVERY == 0):
+                asked.clear()
+                save(folder, step, weights, momentum)
+            time.sleep(PACE_S * watched)
+
+
+if __name__ == "__main__":
+    try:
+        train(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else math.inf)
+    except (EOFError, ConnectionError):
+        sys.exit("A peer has gone.")
