@@ -26,7 +26,7 @@ def test_a_record_of_version_1_opens():
 
 def test_a_record_reads_back_as_it_was_written(tmp_path):
     written = replace(
-        record("restore"), measurements=(Measurement(workload="é\n", recovery_s=0.1, lost_work_s=None),)
+        record("restore"), measurements=(Measurement(workload="é\n\udce9", recovery_s=0.1, lost_work_s=None),)
     )
     write_record(tmp_path, written)
     assert read_records(tmp_path).records == (written,)

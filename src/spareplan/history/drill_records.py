@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import getpass
+import json
 import os
 import secrets
 import socket
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
@@ -153,8 +154,9 @@ def user_name() -> str:
 
 
 def encode(record: DrillRecord) -> bytes:
-    fields = _adapter().dump_json(record, indent=1)
-    return b'{\n "version": %d,' % VERSION + fields.removeprefix(b"{") + b"\n"
+    """In ASCII, so that a name which is not valid text costs no record."""
+    fields = {"version": VERSION, **asdict(record)}
+    return json.dumps(fields, indent=1, default=datetime.isoformat).encode() + b"\n"
 
 
 def parse(content: bytes, path: Path) -> DrillRecord:

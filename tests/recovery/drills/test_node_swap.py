@@ -64,8 +64,6 @@ def test_a_named_run_is_timed_to_its_next_step_and_its_node_returns_even_if_the_
     assert restart["recovery_s"] > max(swap["recovery_s"], 0.5)
     assert out_of_service(state_folder()) == []
 
-    reports = site.folder / "spareplan-runs" / production / "reports"
-    wait_until(lambda: len(list(reports.glob("*present=1*"))) >= 3, "the node to rejoin as a spare")
     command = [*SPAREPLAN, "drill", "run", *flags, "--progress=never", f"--cluster={site.file}"]
     with subprocess.Popen(command) as drill:
         wait_until(lambda: drill.poll() or out_of_service(state_folder()), "the drain")

@@ -57,7 +57,15 @@ class FolderRun:
             for post, it in zip(roster.posts, said, strict=True)
         )
         posted = {post.node for post in roster.posts}
-        spares = (node for (_, node), report in reports.items() if report.present and node not in posted)
+        # A node that died leaves its last report behind, and answers no later roster.
+        spares = (
+            node
+            for (_, node), it in reports.items()
+            if it.present
+            and it.state is WorkerState.IDLE
+            and it.serial >= roster.serial - 1
+            and node not in posted
+        )
         if not roster.posts:
             return Sighting()
         return Sighting(roster.posts[0].node, working, tuple(spares), self._folder.saved_at(), self._slice)

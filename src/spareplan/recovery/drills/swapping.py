@@ -37,6 +37,7 @@ _CANARY = ("sleep", "86400")
 """It ends by itself, should nothing be left to end it."""
 _CANARY_SLICE = 2
 _LOOK_AGAIN_S = 0.5
+_SPARE_ANSWERS_WITHIN_S = 30.0
 
 
 def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
@@ -69,8 +70,9 @@ class _Swap:
         self._engine.check_rights(self._cluster)
         name = self._request.run
         run = find_run(self._cluster, self._engine, name) if name else self._start_canary(context)
+        patient_until = time.monotonic() + _SPARE_ANSWERS_WITHIN_S
         while not ((seen := run.look()).working and self._has_spare(seen)):
-            if name and seen.working:
+            if name and seen.working and time.monotonic() > patient_until:
                 raise SpareplanError(f"{name} has no spare for {seen.node}, so it was left alone")
             context.wait(_LOOK_AGAIN_S)
         self._run = run
