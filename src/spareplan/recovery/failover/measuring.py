@@ -51,7 +51,8 @@ def _verdict(cluster: Cluster, run: Run, site: str) -> tuple[Outcome, str]:
     if run.state in ("waiting", "unfinished") and (behind or not back):
         return Outcome.UNKNOWN, f"The {run.runbook} to {site} is unfinished."
     if behind:
-        return Outcome.FAILED, f"Not seen working at {site}: {', '.join(behind)}."
+        stops = (f", after {it.name} failed" for it in run.steps if it.state == "failed")
+        return Outcome.FAILED, f"Not seen working at {site}{next(stops, '')}: {', '.join(behind)}."
     needed = traffic_steps(cluster, run.runbook)
     undone = (step for step in run.steps if step.state in ("failed", "skipped") and not step.by)
     if names := [it.name for it in undone if it.name in needed or (it.state == "failed" and not it.optional)]:
