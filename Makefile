@@ -8,6 +8,7 @@ WORKERS ?= 4
 
 demo: $(VENV)/.installed
 	$(BIN)/spareplan plan examples/nvl72.yaml --out build/demo
+	@echo "Next, see a training job survive five faults, in about a minute: $(BIN)/spareplan demo"
 
 test: lint
 	scripts/install-labs

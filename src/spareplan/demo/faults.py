@@ -33,15 +33,15 @@ def fail_node(stage: Stage) -> Recovery:
     stage.harbour.run("fail", f"local fail {node}")
     recovery = stage.resumed(before)
     stage.tell(
-        f"{node} died with its rank, which stopped the others. The spare, {job.spare_nodes[0]}, took its place, "
-        f"and all resumed from step {recovery.resumed_from_step}."
+        f"{node} died with its rank, which stopped the others. The spare, {job.spare_nodes[0]}, took its "
+        f"place, and all resumed from step {recovery.resumed_from_step}."
     )
     stage.tell(cost(recovery))
     return recovery
 
 
 def defragment(stage: Stage) -> Recovery:
-    """While the failed node is out, a second job does not fit beside the first. Its repair leaves two holes."""
+    """With a node out, a second job does not fit beside the first. So the repair leaves two holes."""
     harbour = stage.harbour
     stage.running(JOB, RANKS + SPARES)
     tune = harbour.start("tune", f"run --name tune --slice {_HALF_RACK} -- {_IDLE}")
@@ -81,8 +81,8 @@ def drop_pressure(stage: Stage) -> Recovery:
     here, usual = (load_rules(it)["pressure-low"].hold_s for it in (stage.scratch / "rules.yaml", None))
     stage.tell(
         f"After {after_s['checkpoint']:.1f} s it had asked {JOB} to save. After {after_s['drain']:.1f} s it "
-        f"drained the rack: the fault must last {here:g} s here, and {usual:g} s by default. {JOB} resumed in "
-        f"rack {other_rack} from step {recovery.resumed_from_step}."
+        f"drained the rack: the fault must last {here:g} s here, and {usual:g} s by default. {JOB} resumed "
+        f"in rack {other_rack} from step {recovery.resumed_from_step}."
     )
     stage.tell(cost(recovery))
     return recovery

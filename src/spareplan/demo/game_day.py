@@ -39,7 +39,6 @@ def play(audience: Audience, out: Path | None, *, dashboard: bool = False) -> Ga
             "compare", "Compare with an unbroken run", lambda it: compared.append(closing.run_unbroken(it))
         )
     return GameDay(
-        weights_match=compared[0].match,
         weights=compared[0],
         events=tuple(stage.events),
         duration_s=stage.elapsed_s,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -56,13 +56,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class GameDay:
-    weights_match: bool
+    weights_match: bool = field(init=False)
     weights: Comparison
     events: tuple[Event, ...]
     duration_s: float
     report: Path
     audit: Path
     logs: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights_match", self.weights.match)
 
     @property
     def exit_status(self) -> int:

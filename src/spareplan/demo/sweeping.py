@@ -1,8 +1,8 @@
 """Leaving nothing behind, however the demo ends.
 
-Wrappers, supervisors and agents are built to outlive whoever starts them. But all inherit a variable that names
-this demo's scratch folder, and by that they are found. A sweeper in a session of its own waits for the demo's
-end of a pipe to close, which the kernel sees to even after SIGKILL.
+Wrappers, supervisors and agents are built to outlive whoever starts them. But all inherit a variable that
+names this demo's scratch folder, and by that they are found. A sweeper in a session of its own waits for the
+demo's end of a pipe to close, which the kernel sees to even after SIGKILL.
 """
 
 from __future__ import annotations

@@ -86,7 +86,7 @@ def loss_and_gradient(weights: Array, teacher: Array, step: int, rank: int) -> A
     error = hidden @ second - np.tanh(inputs @ true_first) @ true_second
     back = (error @ second.T) * (1 - hidden * hidden)
     pieces = [np.square(error).sum(), inputs.T @ back, hidden.T @ error]
-    return np.concatenate([piece.ravel() for piece in pieces]) / np.float32(BATCH)
+    return np.concatenate([piece.ravel() / BATCH for piece in pieces], dtype=np.float32)
 
 
 def write_tensor(path: Path, name: str, values: Array) -> None:
