@@ -121,6 +121,14 @@ def test_after_failback_the_stale_folder_is_refused_until_it_is_set_aside(
     assert ckpt.good(far) == ["step-3.safetensors"]
 
 
+def test_steps_that_were_set_aside_count_as_new_when_they_are_trained_again(failed_over, primary):
+    primary.sync()
+    primary.take_over()
+    primary.save(3, 4, by="another")
+    assert primary.sync().skipped == ()
+    assert primary.restorable() == (4, "another")
+
+
 def test_a_folder_that_no_store_knows_is_judged_by_its_file_times(failed_over, tmp_path, primary, machine):
     old, new = (Site(name, tmp_path, primary.stores, machine) for name in ("old", "new"))
     old.name = new.name = "primary"

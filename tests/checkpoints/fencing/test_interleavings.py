@@ -135,5 +135,5 @@ def test_through_any_history_the_stores_give_the_holders_last_save(
     if holder.run:
         for _ in range(2):
             holder.save()
-        holder.sync(keep=1, keep_lines=1)
+        assert holder.sync(keep=1, keep_lines=1).skipped == ()
         assert [copy.step for copy in list_copies([far.address]).copies] == [holder.step]

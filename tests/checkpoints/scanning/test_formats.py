@@ -10,6 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors
 import torch
 import torch.distributed.checkpoint as dcp
 from blake3 import blake3
@@ -292,3 +293,20 @@ def test_float_ranges_hold_exactly_the_floats(run, write):
         ranges, content = float_ranges(file.fileno()), file.read()
     found = {it.width: np.frombuffer(content[it.start : it.stop], f"<f{it.width}").tolist() for it in ranges}
     assert found == {4: [1.5] * 99, 2: [1.5] * 33}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b'{"__metadata__": {"step": 7}, "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
+        b'{"a": {"dtype": "U8", "shape": [true], "data_offsets": [0, 1]}}',
+        b'\xef\xbb\xbf{"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
+    ],
+    ids=["metadata", "shape", "encoding"],
+)
+def test_a_safetensors_header_that_the_loader_refuses_is_corrupt(tmp_path, header):
+    content = struct.pack("<Q", len(header)) + header + b"\0"
+    with pytest.raises(safetensors.SafetensorError):
+        safetensors.deserialize(content)
+    (tmp_path / "last.safetensors").write_bytes(content)
+    assert check_copy(tmp_path / "last.safetensors").status == "corrupt"

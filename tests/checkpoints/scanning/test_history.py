@@ -347,3 +347,10 @@ def test_an_alias_that_counts_steps_from_zero_casts_no_suspicion(run, verdicts):
     for name in ("step-200.pt", "last.pt"):
         write_torch(run / name, {"model": weights(1), "step": 199})
     assert verdicts() == {"last.pt": "good", "step-200.pt": "good"}
+
+
+def test_a_step_that_is_trained_again_to_the_same_weights_is_a_new_save(run, verdicts):
+    for _ in range(2):
+        shutil.rmtree(run / "step-1", ignore_errors=True)
+        write_dcp(run / "step-1", weights(1))
+        assert verdicts() == {"step-1": "good"}

@@ -10,6 +10,7 @@ import itertools
 import os
 import socket
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +21,11 @@ from spareplan.checkpoints.catalog.pointers import POINTER_FILES
 from spareplan.checkpoints.catalog.reading import Catalog
 from spareplan.checkpoints.catalog.survey import survey
 from spareplan.checkpoints.scanning.results import Checkpoint, Completion
-from spareplan.checkpoints.scanning.scan import names_in
+from spareplan.checkpoints.scanning.scan import CLEARED, clearing_note, names_in
 from spareplan.checkpoints.stores import DamagedError
 from spareplan.fleet.errors import InputError, UnreachableError
 from spareplan.formats.files import sync_folder, write_atomically
 
-_CLEARED = ".spareplan-epoch"
 _ASIDE = ".spareplan-set-aside"
 _BY_LAYOUT = Completion()
 
@@ -102,13 +102,10 @@ def _saved_ns(checkpoint: Checkpoint) -> int:
 
 
 def _has_entered(folder: Path, epoch: Epoch, stored: Iterable[Manifest]) -> bool:
-    try:
-        with (folder / _CLEARED).open("rb") as file:
-            fields = records.decode(file.read(4096))
+    with suppress(DamagedError):
+        fields = records.decode(clearing_note(folder).encode())
         if (fields.get("epoch", int), fields.time("at")) == (epoch.number, epoch.at):
             return True
-    except (OSError, DamagedError):
-        pass
     host = socket.gethostname()
     return any(one.epoch == epoch.number and one.comes_from(folder, host) for one in stored)
 
@@ -135,4 +132,4 @@ def _clear(folder: Path, names: Sequence[str], aside: Path, epoch: Epoch) -> Non
             sync_folder(parent)
     except OSError as error:
         raise UnreachableError(f"cannot be cleared: {error.strerror}", path=folder) from error
-    write_atomically(folder / _CLEARED, records.encode({"epoch": epoch.number, "at": epoch.at}).decode())
+    write_atomically(folder / CLEARED, records.encode({"epoch": epoch.number, "at": epoch.at}).decode())

@@ -28,6 +28,13 @@ class Descent:
     records: dict[str, Record] = field(default_factory=dict)
     lines: int = 0
     last_order: int = 0
+    cleared: str = ""
+    """Tells one clearing of the folder from the next."""
+
+    def follow(self, cleared: str) -> None:
+        """What was set aside is no witness against the saves that take its names."""
+        if cleared and cleared != self.cleared:
+            self.records, self.cleared = {}, cleared
 
     def adopt(self, known: Iterable[Known]) -> None:
         own = set(self.records)

@@ -64,9 +64,12 @@ def is_new_save(finding: Finding, recorded: Mapping[str, Recorded], marker: str 
         if it.identity.size and names.kind(path) in (Kind.OTHER, *names.WEIGHTS)
     ]
     changed = [path for path in _changed(finding, recorded) if path in weights]
+    ids = [(it.save_id, recorded[path].save_id) for path, it in readings.items() if path in recorded]
+    if not changed and any(now and before and now != before for now, before in ids):
+        # Deterministic training gives the same weights again, in files that it writes anew.
+        return not any(Recorded.of(readings[path]) == recorded.get(path) for path in weights)
     if not changed:
         return bool(weights) and recorded.keys().isdisjoint(weights)
-    ids = [(it.save_id, recorded[path].save_id) for path, it in readings.items() if path in recorded]
     if any(now and now == before for now, before in ids):
         return False
     if len(changed) == 1 and _is_slight(finding, readings[changed[0]], recorded[changed[0]]):

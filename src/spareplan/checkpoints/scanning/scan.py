@@ -17,6 +17,10 @@ from spareplan.checkpoints.scanning.results import Checkpoint, Completion, File,
 from spareplan.checkpoints.scanning.tree import Folder
 from spareplan.fleet.errors import InputError, UnreachableError
 
+CLEARED = ".spareplan-epoch"
+"""The file that is written into a folder when its checkpoints have been set aside."""
+
+_LONGEST_NOTE = 4096
 _BY_LAYOUT = Completion()
 _NOTABLY_LATER_NS = 60 * 10**9
 
@@ -41,12 +45,14 @@ def scan(
     earlier = {} if reread else remembered
     search = Search(completion)
     search.look_in(_root(Path(folder)))
+    cleared = clearing_note(Path(folder))
     findings = list(_judge_all(search.candidates, completion, earlier, newest_only))
     comparing.mark_smaller(findings)
     with memory.changing() as descent:
         for finding in findings:
             if not finding.fault and has_changed(finding):
                 finding.fault = Verdict(Status.INCOMPLETE, "it changed while it was read")
+        descent.follow(cleared)
         descent.adopt(known)
         descent.enter(findings, completion)
     findings.sort(key=lambda it: (descent.records[it.name].order, names.natural(it.name)))
@@ -58,6 +64,15 @@ def scan(
         unreadable=(*search.unreadable, *(finding.name for finding in findings if finding.unreadable)),
         bytes_read=sum(finding.bytes_read for finding in findings),
     )
+
+
+def clearing_note(folder: Path) -> str:
+    """Empty if the folder has never been cleared, or the note cannot be read."""
+    try:
+        with (folder / CLEARED).open(errors="replace") as file:
+            return file.read(_LONGEST_NOTE)
+    except OSError:
+        return ""
 
 
 def names_in(folder: Path, completion: Completion) -> list[str]:

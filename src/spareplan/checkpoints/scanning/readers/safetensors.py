@@ -48,7 +48,7 @@ def read(window: Window) -> Iterator[Region | Fact]:
     if start > window.stop:
         raise ShortError("is cut short within its header")
     header = json_object(window.part(window.position, start))
-    metadata = header.pop("__metadata__", None)
+    metadata = _metadata(header.pop("__metadata__", None))
     tensors = sorted((_tensor(*item, start) for item in header.items()), key=lambda it: (it.start, it.stop))
     for tensor in tensors:
         if tensor.start != start:
@@ -58,10 +58,18 @@ def read(window: Window) -> Iterator[Region | Fact]:
         raise short_of(window.stop, start)
     if start < window.stop:
         raise DamagedError("is longer than its header says")
-    if isinstance(metadata, dict):
-        steps = ((key, str(metadata.get(key))[:18]) for key in STEP_KEYS)
-        yield from (Fact(key, int(text)) for key, text in steps if text.isdecimal())
+    steps = ((key, metadata.get(key, "")[:18]) for key in STEP_KEYS)
+    yield from (Fact(key, int(text)) for key, text in steps if text.isdecimal())
     yield from tensors
+
+
+def _metadata(value: object) -> dict[str, str]:
+    """The loader refuses the whole file for anything but texts."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict) or not all(isinstance(text, str) for text in value.values()):
+        raise DamagedError("has a damaged header")
+    return value
 
 
 def _tensor(name: str, description: object, base: int) -> Region:
@@ -69,7 +77,7 @@ def _tensor(name: str, description: object, base: int) -> Region:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [int(start), int(stop)]} if (
             dtype in _ELEMENT_BITS
             and len(shape) <= _MOST_DIMENSIONS
-            and all(isinstance(length, int) and length >= 0 for length in shape)
+            and all(type(number) is int and 0 <= number < 2**64 for number in (*shape, start, stop))
             and math.prod(shape) * _ELEMENT_BITS[dtype] == 8 * (stop - start)
         ):
             floats, holds_step = _FLOATS.get(dtype), name in STEP_KEYS

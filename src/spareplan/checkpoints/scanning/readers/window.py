@@ -93,7 +93,7 @@ def json_object(window: Window) -> dict[str, object]:
     if window.size > MOST_JSON_BYTES:
         raise UncheckableError(f"has over {MOST_JSON_BYTES >> 20} MiB of JSON, which is too much to check")
     try:
-        value = json.loads(window.read(window.size))
+        value = json.loads(window.read(window.size).decode())
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
