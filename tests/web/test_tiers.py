@@ -1,8 +1,10 @@
 import threading
+import time
 
 import pytest
 
 from spareplan.fleet.errors import InputError
+from spareplan.spec.loading import load_cluster
 from spareplan.web import tiers
 from spareplan.web.polling import Poll
 from tests.labs.started import wait_until
@@ -28,6 +30,21 @@ def test_each_store_is_good_late_empty_or_unknown(tmp_path):
     assert (found[1]["name"], found[1]["missed_intervals"]) == ("step-200", 2)
     assert 1800 <= found[1]["age_s"] < 2100
     assert "2 missed" in page
+
+
+def test_a_store_is_not_late_merely_because_its_next_listing_is_not_yet_due(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiers, "_MOST_PERIOD_S", 1000)
+    monkeypatch.setattr(tiers, "_LEAST_PERIOD_S", 1000)
+    saved(tmp_path, ["near"], 660, 60)
+    stop = threading.Event()
+    watch = tiers.TierWatch(load_cluster(cluster_file(tmp_path, 3, "storage: {local: {stores: near}}")), stop)
+
+    def state(after_s):
+        return next(watch.tiers(time.time() + after_s)).state
+
+    wait_until(lambda: state(0) == "good", "the store to be listed")
+    stop.set()
+    assert (state(1000), state(2000)) == ("good", "late")
 
 
 def test_a_store_that_hangs_holds_up_neither_the_page_nor_another_store(tmp_path, monkeypatch):

@@ -16,10 +16,10 @@ from spareplan.checkpoints.catalog.restore_tests import LastTest
 from spareplan.checkpoints.stores import open_store
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.units import MINUTE
-from spareplan.spec.cluster import Cluster
+from spareplan.spec.cluster import Cluster, Training
 from spareplan.web.polling import Poll, Reading
 
-_EVERY_S = 30.0
+_LEAST_PERIOD_S, _MOST_PERIOD_S = 1.0, 30.0
 _VALID_S = 5 * MINUTE
 
 
@@ -55,9 +55,9 @@ class TierWatch:
             store: it.every_s.value if it.every_s else 0.0 for it in self._tiers for store in it.stores
         }
         self._names = _names(cluster) if cluster else {}
-        self._every_s = every_s
+        self._every_s, self._period_s = every_s, _period_s(cluster)
         self._polls = {
-            store: Poll(partial(list_copies, [store]), _EVERY_S, _VALID_S, stop) for store in every_s
+            store: Poll(partial(list_copies, [store]), self._period_s, _VALID_S, stop) for store in every_s
         }
 
     def tiers(self, now: float) -> Iterator[Tier]:
@@ -66,7 +66,15 @@ class TierWatch:
                 yield Tier(tier.name, TierState.UNWATCHED, reason=f"Set storage.{tier.name}.stores.")
             for store in tier.stores:
                 unknown = Tier(tier.name, TierState.UNKNOWN, self._names[store])
-                yield _judged(unknown, self._polls[store].latest(), self._every_s[store], now)
+                reading = self._polls[store].latest()
+                yield _judged(unknown, reading, self._every_s[store], self._period_s, now)
+
+
+def _period_s(cluster: Cluster | None) -> float:
+    """Between listings: no longer than any job says that it takes between checkpoints."""
+    jobs = (it for it in (cluster.workloads if cluster else ()) if isinstance(it, Training))
+    stated = (job.checkpoint.interval_s for job in jobs if job.checkpoint.interval_s)
+    return max(_LEAST_PERIOD_S, min([_MOST_PERIOD_S, *stated]))
 
 
 def _names(cluster: Cluster) -> dict[str, str]:
@@ -80,7 +88,9 @@ def _names(cluster: Cluster) -> dict[str, str]:
     return names
 
 
-def _judged(unknown: Tier, reading: Reading[Listing], least_interval_s: float, now: float) -> Tier:
+def _judged(
+    unknown: Tier, reading: Reading[Listing], least_interval_s: float, period_s: float, now: float
+) -> Tier:
     if reading.value is None:
         return replace(unknown, reason=reading.unknown_because)
     [store] = reading.value.stores
@@ -90,7 +100,9 @@ def _judged(unknown: Tier, reading: Reading[Listing], least_interval_s: float, n
     if (saved_at := _saved_at(reading.value.copies, store.latest_good)) is None:
         return replace(known, state=TierState.EMPTY, reason="It holds no good copy.")
     age_s = max(0.0, now - saved_at.timestamp())
-    missed = missed_intervals(age_s, max(least_interval_s, store.lag.interval_s or 0.0))
+    # A copy may have come since the listing, so only the time by which the next is overdue counts against it.
+    seen_s = max(store.lag.age_s or 0.0, age_s - period_s)
+    missed = missed_intervals(seen_s, max(least_interval_s, store.lag.interval_s or 0.0))
     state = TierState.LATE if missed else TierState.GOOD
     return replace(
         known, state=state, name=store.latest_good, saved_at=saved_at, age_s=age_s, missed_intervals=missed
