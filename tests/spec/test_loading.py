@@ -151,6 +151,7 @@ def test_defaults_that_suit_the_file_badly_are_noted(load):
         (NVL72 + 'state_dir: "~\\0"', 4, "no character"),
         ("```yaml\n" + NVL72 + "```", 1, "code block"),
         (NVL72 + "costs: 3", 4, "must hold keys"),
+        (NVL72 + 'kubernetes:\n  fence_command: off "', 5, "unclosed quote"),
         (NVL72 + "history: absent.csv", 4, "no file"),
         (NVL72 + "history: faults.csv\nreliability: {history: faults.csv}", 4, "twice"),
         (NVL72 + "history: {path: faults.csv, time_zone: UTC}", 4, "Did you mean 'timezone'"),

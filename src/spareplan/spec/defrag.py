@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from spareplan.fleet.units import DAY, HOUR, MINUTE
+
+if TYPE_CHECKING:
+    from spareplan.spec.controller_keys import DefragKeys
 
 
 class Mode(StrEnum):
@@ -24,13 +28,12 @@ class DefragPolicy:
     interactive: bool = False
 
 
-def read_defrag(
-    *,
-    mode: str,
-    interactive: bool,
-    budget_node_hours: float | None = None,
-    window: float = DefragPolicy.window_s,
-    cooldown: float = DefragPolicy.cooldown_s,
-    max_grace: float = DefragPolicy.max_grace_s,
-) -> DefragPolicy:
-    return DefragPolicy(Mode(mode), budget_node_hours, window, cooldown, max_grace, interactive)
+def read_defrag(keys: DefragKeys) -> DefragPolicy:
+    return DefragPolicy(
+        mode=Mode(keys.mode),
+        budget_node_hours=keys.budget_node_hours,
+        window_s=keys.window or DefragPolicy.window_s,
+        cooldown_s=DefragPolicy.cooldown_s if keys.cooldown is None else keys.cooldown,
+        max_grace_s=keys.max_grace or DefragPolicy.max_grace_s,
+        interactive=keys.interactive,
+    )

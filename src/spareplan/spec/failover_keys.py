@@ -8,7 +8,6 @@ from pydantic import Field
 
 from spareplan.fleet import limits
 from spareplan.spec import values as v
-from spareplan.spec.health_keys import Arguments
 from spareplan.spec.network_keys import BgpKeys, DnsKeys
 from spareplan.spec.section import Section
 
@@ -20,7 +19,7 @@ class FailoverSiteKeys(Section):
     """For runs, logs and checkpoints. The site's nodes must share it."""
     engine: Annotated[str, v.one_of("slurm", "kubernetes", "local")] | None = None
     """By default the cluster's, or else slurm."""
-    via: Arguments = ()
+    via: v.Arguments = ()
     """A command that starts Spareplan at the site, such as [ssh, login1, spareplan]."""
 
 
@@ -31,7 +30,7 @@ class PlacingKeys(Section):
     """Workers that must share a rack."""
     spares: Annotated[int, v.whole(0, limits.MAX_NODES_PER_RACK)] = 0
     """For each slice."""
-    options: Arguments = ()
+    options: v.Arguments = ()
     """Further options of `spareplan run`, such as [--partition=gpu]."""
     checkpoints: v.FilePath | None = None
     """The folder that the job saves into. By default JOB/checkpoints in the site's folder."""
@@ -42,7 +41,7 @@ class PlacingKeys(Section):
 class FailoverJobKeys(Section):
     name: v.Name
     """A training workload. It also names the job to its engine, and its run in the stores."""
-    command: Arguments
+    command: v.Arguments
     """It must resume from the folder "{checkpoints}", and save there."""
     checkpoint_signal: v.Name = "USR1"
     """Makes the job save."""

@@ -11,7 +11,8 @@ from spareplan.fleet.parts import Part
 from spareplan.fleet.units import YEAR
 from spareplan.formats.log_options import LogOptions
 from spareplan.spec.cluster import History, Reliability
-from spareplan.spec.keys import ClusterFile, HistoryKeys, PartKeys, TableKeys
+from spareplan.spec.failure_keys import HistoryKeys, PartKeys, TableKeys
+from spareplan.spec.keys import ClusterFile
 from spareplan.spec.preset import Filler
 from spareplan.spec.source import Keys, Source
 

@@ -9,7 +9,8 @@ from spareplan.fleet.errors import quoted, suggest
 from spareplan.fleet.parts import Part
 from spareplan.fleet.units import HOUR
 from spareplan.spec.cluster import BadBatches, Bursts, DomainFailures, Hazards, Repeats
-from spareplan.spec.keys import BadBatchKeys, ClusterFile, DomainKeys, SpellKeys
+from spareplan.spec.failure_keys import BadBatchKeys, DomainKeys, SpellKeys
+from spareplan.spec.keys import ClusterFile
 from spareplan.spec.layout import Layout
 from spareplan.spec.source import Source
 

@@ -6,29 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spareplan.fleet.errors import InputError, quoted
 from spareplan.spec import values as v
 from spareplan.spec.section import Section
 
 _MOST_RECEIVERS = 20
-
-
-def _arguments(value: object) -> tuple[str, ...]:
-    hint = 'Write it like [ssh, "{node}", nvidia-smi, --gpu-reset]. No shell reads it.'
-    if not isinstance(value, list) or not value:
-        raise InputError(f"{quoted(value)} is not a list of arguments", hint=hint)
-    for item in value:
-        if (
-            isinstance(item, bool)
-            or not isinstance(item, str | int)
-            or not str(item).replace("\n", "").isprintable()
-        ):
-            raise InputError(f"the argument {quoted(item)} is not text", hint=f"Put it in quotes. {hint}")
-    return tuple(map(str, value))
-
-
-_ARGUMENTS = {"type": "array", "items": {"type": ["string", "integer"]}, "minItems": 1}
-Arguments = Annotated[tuple[str, ...], v.Reader(_arguments, _ARGUMENTS)]
 
 
 class AccessKeys(Section):
@@ -62,11 +43,11 @@ class ExporterKeys(MetricsKeys):
 
 
 class CommandKeys(Section):
-    reset: Arguments = ()
+    reset: v.Arguments = ()
     """Resets the GPUs of {node}."""
-    reboot: Arguments = ()
+    reboot: v.Arguments = ()
     """Has {node} reboot, and exits with 0."""
-    test: Arguments = ()
+    test: v.Arguments = ()
     """Exits with 0 if {node} is fit for work."""
 
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from spareplan.fleet.errors import InputError
 from spareplan.fleet.units import MINUTE
+
+if TYPE_CHECKING:
+    from spareplan.spec.controller_keys import KubernetesKeys
+    from spareplan.spec.source import Source
 
 
 @dataclass(frozen=True)
@@ -22,30 +26,21 @@ class KubernetesPolicy:
     out_of_service_unfenced: bool = False
 
 
-def read_kubernetes(
-    *,
-    mode: str,
-    out_of_service_unfenced: bool,
-    namespace: str = KubernetesPolicy.namespace,
-    gpu_resource: str = KubernetesPolicy.gpu_resource,
-    not_ready_for: float = KubernetesPolicy.not_ready_for_s,
-    bind_timeout: float = KubernetesPolicy.bind_timeout_s,
-    lease: float = KubernetesPolicy.lease_s,
-    fence_command: str = "",
-    fence_timeout: float = KubernetesPolicy.fence_timeout_s,
-) -> KubernetesPolicy:
+def read_kubernetes(keys: KubernetesKeys, source: Source) -> KubernetesPolicy:
     try:
-        command = tuple(shlex.split(fence_command))
-    except ValueError as error:
-        raise InputError("kubernetes.fence_command has an unclosed quote", hint="Close it.") from error
+        command = tuple(shlex.split(keys.fence_command or ""))
+    except ValueError:
+        place = ("kubernetes", "fence_command")
+        raise source.error(place, "kubernetes.fence_command has an unclosed quote", "Close it.") from None
+    usual = KubernetesPolicy()
     return KubernetesPolicy(
-        act=mode == "act",
-        namespace=namespace,
-        gpu_resource=gpu_resource,
-        not_ready_for_s=not_ready_for,
-        bind_timeout_s=bind_timeout,
-        lease_s=lease,
+        act=keys.mode == "act",
+        namespace=keys.namespace or usual.namespace,
+        gpu_resource=keys.gpu_resource or usual.gpu_resource,
+        not_ready_for_s=usual.not_ready_for_s if keys.not_ready_for is None else keys.not_ready_for,
+        bind_timeout_s=keys.bind_timeout or usual.bind_timeout_s,
+        lease_s=keys.lease or usual.lease_s,
         fence_command=command,
-        fence_timeout_s=fence_timeout,
-        out_of_service_unfenced=out_of_service_unfenced,
+        fence_timeout_s=keys.fence_timeout or usual.fence_timeout_s,
+        out_of_service_unfenced=keys.out_of_service_unfenced,
     )

@@ -46,12 +46,6 @@ def _prefix(value: object) -> str:
         raise InputError(f"{quoted(value)} is not a network prefix", hint=hint) from None
 
 
-def _words(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list) or not all(type(word) in (str, int) for word in value):
-        raise InputError(f"{quoted(value)} is not a list of arguments", hint="Write it like [ssh, edge1].")
-    return tuple(map(str, value))
-
-
 def _plain_path(value: object) -> str:
     """ssh hands its arguments to a shell, and BIRD's `include` has no escapes."""
     if not re.fullmatch(r"/[\w./-]+", str(value), re.ASCII):
@@ -95,7 +89,7 @@ class DnsKeys(Section):
 
 
 class RouterKeys(Section):
-    via: Annotated[tuple[str, ...], v.Reader(_words, {"type": "array"})] = ()
+    via: v.Arguments = ()
     """What goes before a command to run it on the router, such as [ssh, edge1]. By default it runs here."""
     router_id: Address
     """The router's own IPv4 address."""

@@ -13,7 +13,9 @@ from pydantic import Field
 
 from spareplan.fleet.figures import Figure, Origin
 from spareplan.formats.yaml_files import load_documents
-from spareplan.spec.keys import ClusterKeys, InferenceFigures, PartKeys, SharedSections, TrainingFigures
+from spareplan.spec.failure_keys import PartKeys
+from spareplan.spec.keys import ClusterKeys, SharedSections
+from spareplan.spec.workload_keys import InferenceFigures, TrainingFigures
 
 T = TypeVar("T")
 

@@ -10,7 +10,6 @@ from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.ranges import Range
 from spareplan.spec import values as v
 
-_TEXT: v.JsonSchema = {"type": "string", "pattern": r"^[0-9.].*[A-Za-z]$"}
 _AMOUNT: v.JsonSchema = {"type": ["number", "string"], "minimum": 0}
 
 
@@ -40,7 +39,7 @@ def _ranged(parse: Callable[[object], float], schema: v.JsonSchema, example: str
     return v.Reader(read, {"anyOf": [schema, pair]})
 
 
-Power = Annotated[float, v.Reader(_power, _TEXT)]
+Power = Annotated[float, v.Reader(_power, v.WITH_UNIT)]
 Units = Annotated[int, v.whole(1, 10_000)]
 UnitsOrNone = Annotated[int, v.whole(0, 10_000)]
 MoneyRange = Annotated[Range, _ranged(units.parse_money, _AMOUNT, "[8M, 15M]")]

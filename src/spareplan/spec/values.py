@@ -93,7 +93,7 @@ def _duration(*, long: bool = False, positive: bool = False) -> Reader:
             raise InputError(f"{quoted(value)} is no time at all", hint="Give a duration of at least 1ms.")
         return seconds
 
-    return Reader(parse, _WITH_UNIT if positive else {"anyOf": [_WITH_UNIT, {"const": 0}]})
+    return Reader(parse, WITH_UNIT if positive else {"anyOf": [WITH_UNIT, {"const": 0}]})
 
 
 def _at_least_a_byte(parse: Callable[[object], float]) -> Reader:
@@ -103,7 +103,7 @@ def _at_least_a_byte(parse: Callable[[object], float]) -> Reader:
             raise InputError(f"{quoted(value)} is less than a byte", hint="Give an amount above zero.")
         return amount
 
-    return Reader(checked, _WITH_UNIT)
+    return Reader(checked, WITH_UNIT)
 
 
 def _text(longest: int) -> Reader:
@@ -194,14 +194,29 @@ def _moment(value: object) -> str:
     return str(_NAME.parse(str(value) if isinstance(value, float) and math.isfinite(value) else value))
 
 
+def _arguments(value: object) -> tuple[str, ...]:
+    hint = 'Write it like [ssh, "{node}", nvidia-smi, --gpu-reset]. No shell reads it.'
+    if not isinstance(value, list) or not value:
+        raise InputError(f"{quoted(value)} is not a list of arguments", hint=hint)
+    for item in value:
+        if (
+            isinstance(item, bool)
+            or not isinstance(item, str | int)
+            or not str(item).replace("\n", "").isprintable()
+        ):
+            raise InputError(f"the argument {quoted(item)} is not text", hint=f"Put it in quotes. {hint}")
+    return tuple(map(str, value))
+
+
 def _speeds(value: object) -> dict[object, object]:
     if not isinstance(value, dict):
         raise InputError(f"{quoted(value)} is not a mapping", hint="Write it like {8: 90%, 16: 100%}.")
     return {_RACK_NODES.parse(size): _SPEED.parse(speed) for size, speed in value.items()}
 
 
-_WITH_UNIT: JsonSchema = {"type": "string", "pattern": r"^[0-9.].*[A-Za-z]$"}
+WITH_UNIT: JsonSchema = {"type": "string", "pattern": r"^[0-9.].*[A-Za-z]$"}
 _SHARE: JsonSchema = {"type": ["number", "string"], "minimum": 0, "maximum": 1, "pattern": r"^[0-9.]"}
+_ARGUMENTS: JsonSchema = {"type": "array", "items": {"type": ["string", "integer"]}, "minItems": 1}
 _NAME = _text(limits.MAX_NAME_LENGTH)
 _RACK_NODES = whole(1, limits.MAX_NODES_PER_RACK)
 _SPEED = _real(0.01, 10, percent=True)
@@ -211,6 +226,7 @@ Name = Annotated[str, _NAME]
 Names = Annotated[tuple[str, ...], _one_or_more(_NAME)]
 FilePath = Annotated[str, _text(_LONGEST_PATH)]
 FilePaths = Annotated[tuple[str, ...], _one_or_more(_text(_LONGEST_PATH))]
+Arguments = Annotated[tuple[str, ...], Reader(_arguments, _ARGUMENTS)]
 Currency = Annotated[str, _text(5)]
 Flag = Annotated[bool, Reader(_flag, {"type": "boolean"})]
 Day = Annotated[date, Reader(_day, {"type": "string", "format": "date"})]

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from spareplan.fleet import words
 from spareplan.spec.cluster import Checkpointing, Inference, Training, Workload
-from spareplan.spec.keys import CheckpointKeys, InferenceKeys, TrainingFigures, TrainingKeys
 from spareplan.spec.layout import Layout
 from spareplan.spec.preset import Filler
 from spareplan.spec.source import Keys, Source
+from spareplan.spec.workload_keys import CheckpointKeys, InferenceKeys, TrainingFigures, TrainingKeys
 
 
 def read_workloads(
