@@ -13,7 +13,7 @@ from spareplan.fleet.words import count, duration, number, span
 from spareplan.history.drill_records import DrillRecord, Setting
 from spareplan.recovery.audit.auditing import Audit
 from spareplan.recovery.audit.findings import Computed, Evidence, Finding, Repeated, Status, Timed
-from spareplan.report import site_grids
+from spareplan.report import facility_grids, site_grids
 from spareplan.report.grid import Grid
 from spareplan.spec.audit import Profile
 
@@ -137,7 +137,7 @@ def facility(audit: Audit) -> Iterator[tuple[str, Ledger]]:
 
     for title in (*_IDEAS, _BEYOND):
         own = [each for each in audit.facility if idea(each) == title]
-        rows = [Row((each.title, site_grids.margin(each.check)), each) for each in own]
+        rows = [Row((each.title, facility_grids.margin(each.check)), each) for each in own]
         yield title, Ledger(("", "Computed margin"), rows)
 
 

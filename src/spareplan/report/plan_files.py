@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from spareplan.formats.files import write_together
 from spareplan.planning.plan import Plan
-from spareplan.report import pages, plan_charts, plan_grids, site_grids
+from spareplan.report import facility_grids, pages, plan_charts, plan_grids, site_grids
 from spareplan.report.as_json import as_json
 from spareplan.report.kit_csv import kit_csv
 
@@ -47,10 +47,10 @@ def plan_files(plan: Plan, folder: Path, sections: Sequence[Section] = ()) -> di
 
 
 def _site_sections(plan: Plan) -> Iterator[Section]:
-    for anchor, title, part in (
-        ("sites", "Losing the site", plan.sites),
-        ("facility", "Facility", plan.facility),
+    for anchor, title, part, grids in (
+        ("sites", "Losing the site", plan.sites, site_grids),
+        ("facility", "Facility", plan.facility, facility_grids),
     ):
         if part:
-            body = pages.html(f"{anchor}.html.jinja", found=part, currency=plan.currency, grids=site_grids)
+            body = pages.html(f"{anchor}.html.jinja", found=part, currency=plan.currency, grids=grids)
             yield Section(anchor, title, Markup(body))

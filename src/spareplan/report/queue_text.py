@@ -9,6 +9,7 @@ from spareplan.fleet.units import DAY
 from spareplan.planning.queueing import GENERATED, QueueSimulation
 from spareplan.report import terminal
 from spareplan.report.grid import Grid
+from spareplan.report.simulation_grids import points
 from spareplan.simulation.estimates import Estimate
 
 
@@ -51,7 +52,7 @@ def _policies(result: QueueSimulation) -> Grid:
             f"{got.useful_gpu_hours:,.0f}",
             _worth(got.worth_per_year, result.currency) if index else "",
             words.share(got.occupancy.mean),
-            _points(got.occupancy_change) if index else "",
+            points(got.occupancy_change, 1) if index else "",
             *(words.duration(wait.mean) if wait else "" for wait in (got.large_wait_s, got.small_wait_s)),
         )
         for index, got in enumerate(result.workloads)
@@ -62,7 +63,3 @@ def _policies(result: QueueSimulation) -> Grid:
 def _worth(worth: Estimate, currency: str) -> str:
     margin = words.money(worth.margin, currency) if math.isfinite(worth.high) else "?"
     return f"{words.money(worth.mean, currency)} ± {margin}"
-
-
-def _points(change: Estimate) -> str:
-    return f"{100 * change.mean:+.1f} ± {100 * change.margin:.1f}"

@@ -102,7 +102,7 @@ def cases(results: Sequence[CaseResult], title: str, currency: str) -> Grid:
         for number, got in enumerate(shown or case.workloads[:1]):
             figures = (
                 _percent(got.goodput.mean, 2 if got.goodput.mean < 0.999 else 4),
-                _points(got.goodput_change),
+                _change(got.goodput_change),
                 words.share(got.coverage.mean),
             )
             rows.append(("" if number else case.name, got.name, *figures, *(("", "") if number else whole)))
@@ -139,6 +139,11 @@ def crew(result: Simulation) -> str:
     return f"A repair waits {wait} on average for the crew of {result.crew.size:,}."
 
 
+def points(change: Estimate, decimals: int) -> str:
+    """The change in a share, in percentage points."""
+    return f"{100 * change.mean:+.{decimals}f} ± {100 * change.margin:.{decimals}f}".replace("-", "−")
+
+
 def _decimals(share: Estimate) -> int:
     """Of a percentage: enough to tell the interval's ends apart."""
     width = 100 * (share.high - share.low)
@@ -154,8 +159,8 @@ def _with_interval(share: Estimate) -> tuple[str, str]:
     return f"{mean}%", f"{low}–{high}%"
 
 
-def _points(change: Estimate) -> str:
+def _change(change: Estimate) -> str:
     if change.low == change.high == 0:
         return "none"
     decimals = min(_decimals(change) + 1, _decimals(Estimate(0.0, 0.0, abs(change.mean))) + 2)
-    return f"{100 * change.mean:+.{decimals}f} ± {100 * change.margin:.{decimals}f}".replace("-", "−")
+    return points(change, decimals)

@@ -1,4 +1,4 @@
-"""The tables of the tiers, the standby and the facility."""
+"""The tables of the tiers and the standby."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from spareplan.fleet.ranges import Range
 from spareplan.fleet.units import DAY, YEAR
 from spareplan.fleet.words import count, duration, money, number, share, span
 from spareplan.planning.advice.on_sites import rough, verdict
-from spareplan.planning.sites.checks.check import Check, Status
-from spareplan.planning.sites.facility_review import FacilityReview
 from spareplan.planning.sites.recovery import Recovery
 from spareplan.planning.sites.site_plan import SitePlan
 from spareplan.planning.sites.tiers import TierPlan
@@ -224,30 +222,3 @@ def options(found: SitePlan, currency: str) -> Grid:
             )
         )
     return Grid(("Source", "Counted on", "Nodes", "Delay", "Cost", "Then runs"), rows, left=(0, 1, 4, 5))
-
-
-def tally(review: FacilityReview) -> str:
-    return ", ".join(f"{len(review.having(status))} {status}" for status in Status)
-
-
-def margin(check: Check) -> str:
-    if check.spare_units is not None:
-        return f"{check.spare_units:,} spare" if check.spare_units > 0 else "no spare"
-    if check.margin is None:
-        return ""
-    return ("−" if check.margin < 0 else "+") + share(abs(check.margin), 2)
-
-
-def checks(review: FacilityReview) -> Grid:
-    rows = [
-        (
-            check.title,
-            "FAIL" if check.status is Status.FAIL else check.status,
-            margin(check),
-            check.finding,
-            check.remedy,
-        )
-        for check in review.checks
-    ]
-    failed = [index for index, check in enumerate(review.checks) if check.status is Status.FAIL]
-    return Grid(("Check", "Result", "Margin", "Finding", "Remedy"), rows, left=(0, 1, 3, 4), marked=failed)

@@ -7,7 +7,7 @@ from spareplan.planning.plan import Plan
 from spareplan.planning.sites.facility_review import FacilityReview
 from spareplan.planning.sites.recovery import Recovery
 from spareplan.planning.sites.site_plan import SitePlan
-from spareplan.report import site_grids, terminal
+from spareplan.report import facility_grids, site_grids, terminal
 
 _MOST_WORKLOADS = 3
 
@@ -17,7 +17,7 @@ def render(plan: Plan, review: FacilityReview) -> None:
     if plan.sites:
         _tiers(plan.sites, plan.currency)
     points = words.count(len(review.single_points_of_failure), "single point")
-    terminal.say(f"Facility checks: {site_grids.tally(review)}; {points} of failure known.")
+    terminal.say(f"Facility checks: {facility_grids.tally(review)}; {points} of failure known.")
 
 
 def _tiers(found: SitePlan, currency: str) -> None:
