@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from spareplan.fleet import words
 from spareplan.fleet.units import HOUR
-from spareplan.health.findings import Action, Finding, Kind, Subject
+from spareplan.health.findings import CLUSTER, Action, Finding, Kind, Subject
 from spareplan.health.rules.table import Rules
 
 HEARD_FOR_S = 5 * HOUR
@@ -75,7 +75,7 @@ class Board:
             present += poll.findings if now - poll.at <= poll.valid_s else self._lapsed(source, poll, now)
         if self._overflowed_at is not None and now - self._overflowed_at <= HEARD_FOR_S:
             seen = f"More than {MOST_HEARD:,} alerts and events came, and some were dropped"
-            found = self._rules["no-data"].found(Subject(Kind.CLUSTER, "cluster"), seen)
+            found = self._rules["no-data"].found(CLUSTER, seen)
             present.append(replace(found, event=True))
         return present
 

@@ -53,6 +53,9 @@ class Subject:
         return f"{self.kind.upper() if self.kind in (Kind.CDU, Kind.UPS) else self.kind} {self.name}".strip()
 
 
+CLUSTER = Subject(Kind.CLUSTER, "cluster")
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """Either a condition, which holds as long as it is seen, or an event, which holds until a repair."""

@@ -6,8 +6,8 @@ import pytest
 
 from spareplan.engines.kubernetes.needs import Taint, read_needs
 from spareplan.engines.kubernetes.node_states import judge
-from spareplan.engines.kubernetes.objects import read_node
 from spareplan.engines.kubernetes.opt_in import read_wishes, write_wishes
+from spareplan.engines.kubernetes.reading import read_node
 from spareplan.engines.runs.spec import OnSwap, RunSpec
 from spareplan.fleet.errors import InputError
 

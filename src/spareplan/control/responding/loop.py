@@ -115,8 +115,6 @@ class HealthLoop:
 
     def _ends_too_soon(self, step: Step, now: float) -> bool:
         incident = step.incident
-        if not incident.closed:
-            return False
         unseen = incident.status is Status.CLEARED and incident.id in self._inherited
         return unseen and now - self._started_at < _WARM_UP_S
 

@@ -11,7 +11,8 @@ from contextlib import suppress
 from spareplan.engines.kubernetes import names
 from spareplan.engines.kubernetes.api import Api, ConflictError, Json, MissingError, path
 from spareplan.engines.kubernetes.mirror import Mirror
-from spareplan.engines.kubernetes.objects import Owner, Reference, read_job
+from spareplan.engines.kubernetes.objects import Owner, Reference
+from spareplan.engines.kubernetes.reading import read_job
 from spareplan.engines.runs.roster import Ending
 from spareplan.fleet.errors import InputError, UnreachableError, quoted
 

@@ -138,17 +138,9 @@ class PretendCluster:
         with self.ledger() as ledger:
             return {entry.run for entry in ledger.live if entry.vacate}
 
-    def reserve(self, job: str, nodes: Iterable[str], until: float) -> None:
-        with self.ledger() as ledger:
-            ledger.reservations[job] = (list(nodes), until)
-
     def reservations(self) -> dict[str, tuple[list[str], float]]:
         with self.ledger() as ledger:
             return dict(ledger.reservations)
-
-    def unreserve(self, job: str) -> None:
-        with self.ledger() as ledger:
-            ledger.reservations.pop(job, None)
 
     def _parse(self, content: bytes) -> Ledger:
         hint = "Delete it to start again with empty racks."

@@ -12,10 +12,9 @@ from spareplan.health.deciding.repairs import Repair
 from spareplan.health.deciding.situation import allowance
 from spareplan.health.deciding.steps import Act, Drain
 from spareplan.health.deciding.view import Case, View, listed
-from spareplan.health.findings import Action, Finding, Kind, Subject
+from spareplan.health.findings import CLUSTER, Action, Finding, Kind
 from spareplan.health.marks import Stage
 
-CLUSTER = Subject(Kind.CLUSTER, "cluster")
 BREAKER = "breaker"
 _FEWEST_EVERYWHERE = 3
 _THEIRS = "Somebody else has taken it out of service, so it is left to them."

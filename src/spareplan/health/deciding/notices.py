@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from spareplan.fleet import words
-from spareplan.health.deciding.nodes import CLUSTER
 from spareplan.health.deciding.view import Case, View
-from spareplan.health.findings import Action, Finding, Kind, Subject
+from spareplan.health.findings import CLUSTER, Action, Finding, Kind, Subject
 
 _MOST_APART = 5
 """More subjects than this with one finding make one notice."""

@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 
 from spareplan.fleet import words
 from spareplan.formats.alertmanager import Alert, Webhook
-from spareplan.health.findings import Action, Finding, Kind, Subject
+from spareplan.health.findings import CLUSTER, Action, Finding, Kind, Subject
 from spareplan.health.judging.naming import node_of
 from spareplan.health.rules.table import Rules
 
@@ -14,7 +14,6 @@ ACTION_LABEL = "spareplan_action"
 OWN_LABEL = "spareplan_incident"
 """Marks the alerts that Spareplan sends, so that one which comes back is not taken for news."""
 _ACTIONS = {action.value: action for action in Action}
-_CLUSTER = Subject(Kind.CLUSTER, "cluster")
 
 
 def judge_alerts(webhook: Webhook, rules: Rules, now: float, nodes: Container[str] = ()) -> list[Finding]:
@@ -24,7 +23,7 @@ def judge_alerts(webhook: Webhook, rules: Rules, now: float, nodes: Container[st
     ]
     if webhook.left_out > 0:
         seen = f"Alertmanager left out {words.count(webhook.left_out, 'alert')} because of its max_alerts"
-        findings.append(rules["no-data"].found(_CLUSTER, seen, "alerts"))
+        findings.append(rules["no-data"].found(CLUSTER, seen, "alerts"))
     return findings
 
 
@@ -63,4 +62,4 @@ def _subject(labels: Mapping[str, str], nodes: Container[str]) -> Subject:
             return Subject(kind, name)
     if node:
         return Subject(Kind.NODE, node)
-    return Subject(Kind.RACK, labels["rack"]) if labels.get("rack") else _CLUSTER
+    return Subject(Kind.RACK, labels["rack"]) if labels.get("rack") else CLUSTER

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from spareplan.engines.kubernetes.api import Api, MissingError, find_config, path
 from spareplan.engines.kubernetes.cluster import KubeCluster
-from spareplan.engines.kubernetes.objects import Owner, read_job
+from spareplan.engines.kubernetes.objects import Owner
+from spareplan.engines.kubernetes.reading import read_job
 from spareplan.engines.kubernetes.responding import KubernetesResponder
 from spareplan.spec.kubernetes import KubernetesPolicy
 
