@@ -224,11 +224,12 @@ def test_the_work_survives_the_loss_of_its_site_and_returns(world, cli, capsys):
         load.wait_for("harbour")
     assert load.failed == []
     assert (returned["holder"]["site"], returned["record"]["outcome"]) == ("harbour", "passed")
-    assert steps_in(back)[0] == steps_in(away)[-1] + 1
+    # The last step that the standby logged was still in flight, if a regular save came just before the stop.
+    assert steps_in(back)[0] - steps_in(away)[-1] in (0, 1)
     assert list(live_runs(world.harbour).values()) == ["pretrain-epoch-2"]
     assert live_runs(world.ridge) == {}
     assert list((world.checkpoints / ".spareplan-set-aside").glob("*/step-*/.metadata"))
-    last = f"step-{steps_in(away)[-1]}"
+    last = f"step-{steps_in(back)[0] - 1}"
     assert weights(world.checkpoints / last) == weights(at_ridge / last)
     until(lambda: good_at_standby()[0].epoch == 2, "the primary to protect its checkpoints again")
 

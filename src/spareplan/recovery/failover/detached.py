@@ -69,12 +69,14 @@ class Detached:
             lock.write(json.dumps(asdict(Process.of(child.pid))).encode())
         threading.Thread(target=child.wait, daemon=True).start()
 
-    def terminate(self) -> None:
-        """One that runs on another machine is left alone."""
+    def terminate(self) -> bool:
+        """Whether it was told to end. One that runs on another machine is left alone."""
         with suppress(OSError, ValueError, TypeError):
             process = Process(**json.loads((self.folder / f"{self.name}.lock").read_bytes()))
             if process.alive:
                 os.kill(process.pid, signal.SIGTERM)
+                return True
+        return False
 
     @contextmanager
     def _lock(self) -> Iterator[BinaryIO | None]:

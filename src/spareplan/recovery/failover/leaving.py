@@ -27,13 +27,17 @@ from spareplan.recovery.failover.schedulers import state_dir
 from spareplan.recovery.runbooks.actions import Facts
 
 _ASK_AGAIN_S = 60.0
+_AGENT_ENDS_S = 0.5
 
 
 def pre_copy(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     """While the jobs train, so that only their last checkpoints cross the link while they stand still."""
     for placed in (each for each in errand.jobs if each.folder.exists()):
         wait(0)
-        tell(f"Both sites now hold {_copy(placed, errand.stores)} of {placed.job.name}.")
+        try:
+            tell(f"Both sites now hold {_copy(placed, errand.stores, wait)} of {placed.job.name}.")
+        finally:
+            jobs.keep_synced(placed, errand.stores[:1])
     return {}
 
 
@@ -52,7 +56,7 @@ def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
             jobs.stop(placed, wait)
             stopped_at[placed.name] = time.time() if placed in running else None
         found = {
-            each.job.name: {**_copy_last(each, errand.stores), "stopped_at": stopped_at[each.name]}
+            each.job.name: {**_copy_last(each, errand.stores, wait), "stopped_at": stopped_at[each.name]}
             for each in ours
         }
     except SpareplanError:
@@ -60,8 +64,6 @@ def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
             tell(f"Starting {placed.job.name} again at {errand.site.name}.")
             start(placed, replace(errand, stores=errand.stores[:1]), wait)
         raise
-    for placed in ours:
-        placed.agent.terminate()
     return {"jobs": found}
 
 
@@ -106,9 +108,12 @@ class _Request:
         return (ending := placed.ending) is not None and not ending.status
 
 
-def _copy(placed: Placed, stores: Sequence[str]) -> str | None:
+def _copy(placed: Placed, stores: Sequence[str], wait: Wait) -> str | None:
     """The newest good checkpoint. A sync commits a copy only once it has read it back."""
     site, job = placed.site, placed.job
+    # The job's own agent would prune copies from under this sync.
+    while placed.agent.running and placed.agent.terminate():
+        wait(_AGENT_ENDS_S)
     options = SyncOptions(job.name, completion=placed.completion, state_dir=state_dir(site), site=site.name)
     synced = sync(job.checkpoints, [Tier(store, job.keep) for store in stores], options)
     if synced.exit_status:
@@ -117,8 +122,8 @@ def _copy(placed: Placed, stores: Sequence[str]) -> str | None:
     return synced.latest_good
 
 
-def _copy_last(placed: Placed, stores: Sequence[str]) -> Facts:
-    last = _copy(placed, stores)
+def _copy_last(placed: Placed, stores: Sequence[str], wait: Wait) -> Facts:
+    last = _copy(placed, stores, wait)
     if (chosen := newest(stores, Wanted(placed.job.name)).name) != last:
         raise SpareplanError(f"{placed.job.name} would go on from {chosen}, and not from its last, {last}")
     return {"last_checkpoint": last}
