@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The tests on Slurm and those on Kubernetes mostly wait, so two cores keep four workers busy.
 WORKERS ?= 4
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint docs pictures clean
 
 demo: $(VENV)/.installed
 	$(BIN)/spareplan plan examples/nvl72.yaml --out build/demo
@@ -20,6 +20,12 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed
+	$(BIN)/python -m scripts.refresh_commands
+
+pictures: $(VENV)/.tools
+	$(BIN)/python -m scripts.refresh_pictures
 
 clean:
 	rm -rf build $(VENV)
