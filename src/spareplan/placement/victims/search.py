@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from spareplan.fleet.snapshot import Job, Snapshot
-from spareplan.placement.victims.bound import bound
+from spareplan.placement.victims.bound import Bound, bound
 from spareplan.placement.victims.greedy import greedy
 from spareplan.placement.victims.homes import Answer, housed, without_needless
 from spareplan.placement.victims.puzzle import Puzzle, puzzle_of
@@ -21,7 +21,7 @@ _WORTH_ANOTHER_ROUND = 0.9
 @dataclass(frozen=True)
 class Choice:
     victims: tuple[Job, ...]
-    """None if no way was found."""
+    """Empty if no way was found."""
     nodes: tuple[str, ...]
     """For the blocked job."""
     proven: bool
@@ -76,16 +76,17 @@ class _Search:
                 return True
             before, bays = len(bays), floor.bays_under(self._to_beat)
             if len(bays) > _WORTH_ANOTHER_ROUND * before:
-                return deadline is not None and self._solve(bays, deadline)
+                return deadline is not None and self._solve(floor, bays, deadline)
         return False
 
-    def _solve(self, bays: Collection[int], deadline: float) -> bool:
+    def _solve(self, floor: Bound, bays: Collection[int], deadline: float) -> bool:
         before = time.monotonic()
         from spareplan.placement.victims.exact import exact, exact_with_peers
 
         # Loading SciPy, from a network file system above all, can take the whole limit in a new process.
         deadline += time.monotonic() - before
-        floor = bound(self.puzzle, bays)
+        if len(bays) < len(floor.offers):
+            floor = bound(self.puzzle, bays)
         victims, proven = exact(self.puzzle, floor, deadline)
         if victims is None:
             return proven
