@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from spareplan.engines.kubernetes.gangs import find_gangs
+from spareplan.engines.kubernetes.names import GATE
 from spareplan.engines.kubernetes.needs import Taint, read_needs
 from spareplan.engines.kubernetes.node_states import judge
 from spareplan.engines.kubernetes.opt_in import read_wishes, write_wishes
-from spareplan.engines.kubernetes.reading import read_node
+from spareplan.engines.kubernetes.reading import read_job, read_node, read_pod
 from spareplan.engines.runs.spec import OnSwap, RunSpec
 from spareplan.fleet.errors import InputError
 
@@ -115,3 +117,21 @@ def test_what_run_writes_is_read_back():
 def test_a_bad_annotation_is_named(name, text):
     with pytest.raises(InputError, match=name):
         read_wishes({f"spareplan.io/{name}": text})
+
+
+def gang_asking(known=(), **wishes):
+    notes = {f"spareplan.io/{name.replace('_', '-')}": str(value) for name, value in wishes.items()}
+    meta = {"name": "train", "namespace": "a", "uid": "1", "creationTimestamp": "0", "annotations": notes}
+    pods = wishes["slice"]
+    job = {"metadata": meta, "spec": {"completionMode": "Indexed", "completions": pods, "parallelism": pods}}
+    owner = {"kind": "Job", "name": "train", "uid": "1", "controller": True}
+    pod = {"metadata": meta | {"ownerReferences": [owner]}, "spec": {"schedulingGates": [{"name": GATE}]}}
+    [gang] = find_gangs([read_job(job)], [read_pod(pod)], known, largest_rack=18).values()
+    return gang
+
+
+def test_a_slice_that_no_rack_could_hold_is_invalid_unless_it_is_a_run_already():
+    assert "needs 19 nodes, but the largest rack has 18" in gang_asking(slice=19).problem
+    assert "needs 19 nodes" in (tight := gang_asking(slice=16, spares=3)).problem
+    assert not gang_asking(slice=16, spares=3, min_spares=2).problem
+    assert not gang_asking([tight.key], slice=16, spares=3).problem

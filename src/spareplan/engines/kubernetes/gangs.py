@@ -17,6 +17,7 @@ from spareplan.engines.kubernetes.opt_in import Wishes, read_wishes
 from spareplan.engines.kubernetes.reading import read_time, whole
 from spareplan.engines.runs.spec import OnSwap, RunSpec
 from spareplan.fleet.errors import InputError
+from spareplan.fleet.words import count
 
 _JOBSET = "jobset.sigs.k8s.io/"
 _KUEUE = "kueue.x-k8s.io/queue-name"
@@ -87,7 +88,7 @@ class Gang:
             slices=self.size // wishes.slice,
             slice=wishes.slice,
             spares=wishes.spares,
-            min_spares=wishes.spares if wishes.min_spares is None else wishes.min_spares,
+            min_spares=wishes.least_spares,
             name=self.subject.name,
             on_swap=wishes.on_swap or usual,
             retries=wishes.retries,
@@ -103,7 +104,9 @@ def at_the_gate(pod: Pod) -> bool:
     return names.GATE in pod.gates and not pod.deleting and not pod.ended
 
 
-def find_gangs(owners: Iterable[Owner], pods: Iterable[Pod], known: Collection[str]) -> dict[str, Gang]:
+def find_gangs(
+    owners: Iterable[Owner], pods: Iterable[Pod], known: Collection[str], largest_rack: int
+) -> dict[str, Gang]:
     """Those with a pod at the gate or past it, and those that are `known` by their key."""
     gated: defaultdict[str, list[Pod]] = defaultdict(list)
     placed: defaultdict[tuple[str, str], list[tuple[Pod, Posting]]] = defaultdict(list)
@@ -118,7 +121,8 @@ def find_gangs(owners: Iterable[Owner], pods: Iterable[Pod], known: Collection[s
         stem = f"{name[:40].rstrip('.-')}-{hashlib.sha256(f'{uid}/{name}'.encode()).hexdigest()[:8]}"
         waiting = [pod for each in family.values() for pod in gated.get(each.ref.uid, ())]
         if waiting or stem in seen:
-            gang = _gang(stem, name, family, waiting)
+            # A rack that has lost a node must not disown the gang that runs in it.
+            gang = _gang(stem, name, family, waiting, None if stem in seen else largest_rack)
             is_job = gang.owner.ref.kind == "Job"
             for each in [gang] if is_job else _slices(stem, gang, waiting, placed):
                 gangs.append(replace(each, placed=placed.get((each.owner.ref.namespace, each.key), ())))
@@ -139,7 +143,9 @@ def _families(owners: Iterable[Owner]) -> dict[tuple[str, str], dict[int, Owner]
     return families
 
 
-def _gang(stem: str, name: str, family: Mapping[int, Owner], waiting: Sequence[Pod]) -> Gang:
+def _gang(
+    stem: str, name: str, family: Mapping[int, Owner], waiting: Sequence[Pod], largest_rack: int | None
+) -> Gang:
     owner = family[min(family)]
     size = owner.size * (whole(owner.labels.get(_JOBSET + "replicatedjob-replicas")) or 1)
     wishes, problem = Wishes(), ""
@@ -149,6 +155,12 @@ def _gang(stem: str, name: str, family: Mapping[int, Owner], waiting: Sequence[P
             raise InputError("the Job needs completionMode: Indexed, and parallelism equal to completions")
         if owner.ref.kind == "Job" and size % wishes.slice:
             raise InputError(f"its {size:,} pods do not divide into slices of {wishes.slice:,}")
+        if largest_rack is not None and (block := wishes.slice + wishes.least_spares) > largest_rack:
+            raise InputError(
+                f"a slice with its spares needs {count(block, 'node')}, "
+                f"but the largest rack has {largest_rack:,}",
+                hint="Lower slice, spares or min-spares.",
+            )
     except InputError as error:
         problem = f"It cannot be placed: {str(error).rstrip('.')}."
     first = {each.ref.uid: rank for rank, each in family.items()}

@@ -30,6 +30,10 @@ class Wishes:
     checkpoint_timeout: float = RunSpec.checkpoint_timeout_s
     restart: float = RunSpec.restart_s
 
+    @property
+    def least_spares(self) -> int:
+        return self.spares if self.min_spares is None else self.min_spares
+
 
 def read_wishes(annotations: Mapping[str, str]) -> Wishes:
     read = {}

@@ -43,7 +43,7 @@ class View:
 
     @cached_property
     def gangs(self) -> dict[str, Gang]:
-        return find_gangs(self.owners, self.pods, self.records)
+        return find_gangs(self.owners, self.pods, self.records, max(map(len, self.racks.values()), default=0))
 
     @cached_property
     def tenants(self) -> dict[str, list[Pod]]:
