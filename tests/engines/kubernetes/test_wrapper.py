@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,18 @@ def test_a_pod_that_is_deleted_lets_its_worker_save_and_does_not_count_as_finish
 
     assert pod.status() == 143
     assert "saved" in pod.log
+
+
+def test_an_emergency_and_a_request_to_save_give_one_signal_and_a_second_only_if_it_goes_unanswered(start):
+    script = "trap 'date +%s.%N' USR1; echo ready; while :; do sleep 600 & wait; done"
+    pod = start("/bin/sh", "-c", script)
+    pod.order()
+    wait_until(lambda: "ready" in pod.log, "the worker")
+
+    ordered_at = time.time()
+    pod.order(save=[5, "SIGUSR1"], urge=[9, "SIGUSR1", 1.0], saved_at=None)
+
+    wait_until(lambda: any(float(at) >= ordered_at + 0.5 for at in pod.log.split()[1:]), "the second signal")
 
 
 def test_orders_of_a_newer_version_are_refused(start):

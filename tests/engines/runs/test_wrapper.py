@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,7 @@ from spareplan.engines.runs.processes import Process
 from spareplan.engines.runs.protocol import WorkerState
 from spareplan.engines.runs.roster import Ending, Post, Roster, Saving
 from spareplan.engines.runs.spec import RunSpec
+from spareplan.engines.runs.wrapper import SAVE_NOW
 from tests.labs.started import wait_until
 
 WORKING = Roster(serial=1, posts=(Post("n1", "r1", "127.0.0.1", "7", generation=1, running=True),), port=1)
@@ -133,6 +135,24 @@ def test_the_checkpoint_signal_spares_a_launcher_that_has_no_handler(bench):
     bench.folder.publish(replace(WORKING, serial=2, saving=Saving(2, 0.0, None)))
 
     assert bench.report(WorkerState.EXITED).status == 6
+
+
+def test_an_emergency_save_under_way_also_answers_the_supervisor_and_a_finished_one_does_not(bench):
+    script = "trap 'echo >>asked' USR1; echo $$ >pid; while :; do sleep 600 & wait; done"
+    wrapper, asked = bench.begin("sh", "-c", script, checkpoint_signal="SIGUSR1"), bench.path / "asked"
+    bench.process()
+    bench.report(WorkerState.RUNNING)
+    wrapper.send_signal(SAVE_NOW)
+    wait_until(asked.exists, "the first signal")
+
+    bench.folder.publish(replace(WORKING, serial=2, saving=Saving(2, time.time(), None)))
+    wait_until(lambda: bench.report(WorkerState.RUNNING).serial == 2, "the request to be read")
+    bench.folder.publish(replace(WORKING, serial=3))
+    wait_until(lambda: bench.report(WorkerState.RUNNING).serial == 3, "the request to be withdrawn")
+    assert asked.read_text() == "\n"
+
+    bench.folder.publish(replace(WORKING, serial=4, saving=Saving(4, time.time(), time.time())))
+    wait_until(lambda: asked.read_text() == "\n\n", "the second signal")
 
 
 def test_a_missing_program_is_status_127_with_the_cause_in_its_log(bench):

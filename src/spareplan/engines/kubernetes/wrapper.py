@@ -21,13 +21,22 @@ from pathlib import Path
 from typing import Any
 
 if __package__:
-    from spareplan.engines.runs.workers import GRACE_S, catches, family, launcher_variables, reap, send
+    from spareplan.engines.runs.workers import (
+        GRACE_S,
+        catches,
+        family,
+        launcher_variables,
+        may_be_saving,
+        reap,
+        send,
+    )
 else:
     from workers import (  # type: ignore[import-not-found,no-redef]
         GRACE_S,
         catches,
         family,
         launcher_variables,
+        may_be_saving,
         reap,
         send,
     )
@@ -109,7 +118,7 @@ class Wrapper:
         self.report: Json = {"generation": 0, "roll_call": 0}
         self.worker: subprocess.Popen[bytes] | None = None
         self.signalled = self.urged = 0
-        self.urged_until = 0.0
+        self.urged_at = self.urged_until = 0.0
         self.give_up_at: float | None = None
         self.leaving = False
 
@@ -158,7 +167,7 @@ class Wrapper:
         return None
 
     def _start(self) -> None:
-        place, self.urged_until = self.orders["place"], 0.0
+        place, self.urged_at, self.urged_until = self.orders["place"], 0.0, 0.0
         self.report |= {"generation": self.orders["generation"], "status": None}
         own = {f"SPAREPLAN_{name}": value for name, value in {**place, "SAVED_FILE": self.saved}.items()}
         launcher = launcher_variables(
@@ -179,12 +188,15 @@ class Wrapper:
         self.give_up_at = time.monotonic() + self.patience_s
 
     def _ask_for_checkpoint(self) -> None:
+        asked_at = time.time()
+        serial, name, timeout_s = self.orders.get("urge") or (self.urged, "", 0.0)
+        if serial != self.urged and self._signal_worker(name):
+            self.urged, self.urged_at, self.urged_until = serial, asked_at, time.monotonic() + timeout_s
+        if may_be_saving(self.urged_at, self.orders.get("saved_at"), timeout_s):
+            return
         serial, name = self.orders["save"] or (self.signalled, "")
         if serial != self.signalled and self._signal_worker(name):
             self.signalled = serial
-        serial, name, timeout_s = self.orders.get("urge") or (self.urged, "", 0.0)
-        if serial != self.urged and self._signal_worker(name):
-            self.urged, self.urged_until = serial, time.monotonic() + timeout_s
 
     def _signal_worker(self, name: str) -> bool:
         """Only processes with a handler get the signal. It would kill the others, torchrun among them."""

@@ -7,10 +7,21 @@ from __future__ import annotations
 
 import os
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
 GRACE_S = 5.0
+_ANSWER_S = 30.0
+
+
+def may_be_saving(urged_at: float, saved_at: float | None, timeout_s: float) -> bool:
+    """Whether the save that an emergency asked for will also answer the supervisor, who saw `saved_at`.
+
+    A second signal would start a second save, which the stop would then cut short. It is only put off, so a
+    worker that missed the first, or that reports no save, still gets it with time to spare.
+    """
+    return (saved_at or 0.0) < urged_at and time.time() < urged_at + min(_ANSWER_S, timeout_s / 2)
 
 
 def family(root: int) -> list[int]:

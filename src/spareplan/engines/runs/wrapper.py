@@ -58,7 +58,7 @@ class Wrapper:
         self.stamp: tuple[int, int, int] | None = None
         self.worker: subprocess.Popen[bytes] | None = None
         self.signalled = 0
-        self.urged_until = 0.0
+        self.urged_at = self.urged_until = 0.0
         self.unread_s = 0
         self.cut_off = self.leaving = False
         self.said: Json = {"serial": 0, "state": "idle", "rank": -1, "generation": 0, "status": 0}
@@ -166,7 +166,7 @@ class Wrapper:
         self.said["serial"] = serial
 
     def _start(self, generation: int) -> None:
-        self.urged_until = 0.0
+        self.urged_at = self.urged_until = 0.0
         self.said |= {"state": "running", "rank": self.rank, "generation": generation, "status": 0}
         try:
             with (self.folder / "logs" / f"rank-{self.rank}.log").open("ab", buffering=0) as log:
@@ -234,12 +234,16 @@ class Wrapper:
         self.said |= {"state": "exited", "status": status, "exited_at": time.time_ns() // 1_000_000}
 
     def _ask_for_checkpoint(self) -> None:
-        saving = self.roster["saving"]
-        if saving and saving["serial"] != self.signalled and self._signal_worker():
+        saving, timeout_s = self.roster["saving"], self.spec["checkpoint_timeout_s"]
+        if not saving or workers.may_be_saving(self.urged_at, saving["saved_at"], timeout_s):
+            return
+        if saving["serial"] != self.signalled and self._signal_worker():
             self.signalled = saving["serial"]
 
     def save_now(self, *_: object) -> None:
+        asked_at = time.time()
         if self.spec["checkpoint_signal"] and self._signal_worker():
+            self.urged_at = asked_at
             self.urged_until = time.monotonic() + self.spec["checkpoint_timeout_s"]
 
     def _signal_worker(self) -> bool:
