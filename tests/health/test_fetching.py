@@ -13,7 +13,8 @@ from spareplan.health.findings import gravest
 from spareplan.health.judging.alerts import judge_alerts
 from spareplan.health.sources import CoolingSource, MetricsSource, PowerSource
 from tests.health.world import CDU, RULES, START, World, acts, gpu_scrape, link_scrape
-from tests.labs.facility import UNIT, CoolingUnit, reserved_port, serving
+from tests.labs.facility import UNIT, CoolingUnit, serving
+from tests.labs.servers import reserved_port
 from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.facility

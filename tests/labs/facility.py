@@ -20,6 +20,7 @@ from pathlib import Path
 import pytest
 
 from tests.labs.cache import installed
+from tests.labs.servers import reserved_port, running
 from tests.labs.started import wait_until
 
 UNIT = "/redfish/v1/ThermalEquipment/CDUs/1"
@@ -138,15 +139,6 @@ def serving(server):
         server.server_close()
 
 
-@contextmanager
-def reserved_port():
-    """Bound and not listening, so that the system gives it to nobody else and a server can still take it."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
-
-
 class Ups:
     """NUT's server with a dummy UPS behind it."""
 
@@ -194,13 +186,13 @@ class FacilityLab:
             ],
             "alerting": {"alertmanagers": receivers},
         }
-        process = self._start(
+        started = self._start(
             installed("prometheus/usr/bin/prometheus", "apt-get"),
             f"--config.file={self._write('prometheus.yml', json.dumps(settings))}",
             f"--storage.tsdb.path={self._folder / 'series'}",
             f"--web.listen-address={address}",
         )
-        self._wait(process, lambda: _DIRECT.open(f"http://{address}/-/ready", timeout=60).read())
+        started.wait_for(lambda: _DIRECT.open(f"http://{address}/-/ready", timeout=60).read())
         return f"http://{address}"
 
     def alertmanager(self, webhook, token=None):
@@ -214,7 +206,7 @@ class FacilityLab:
         }
         # Debian's build reads its templates from /usr/share, so it is given a view of its own there.
         own_view = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
-        process = self._start(
+        started = self._start(
             *(*own_view, "sh", "-c", 'mount --bind "$0" /usr/share && exec "$@"', root / "usr/share"),
             root / "usr/bin/prometheus-alertmanager",
             f"--config.file={self._write('alertmanager.yml', json.dumps(settings))}",
@@ -222,7 +214,7 @@ class FacilityLab:
             f"--web.listen-address={address}",
             "--cluster.listen-address=",
         )
-        self._wait(process, lambda: _DIRECT.open(f"http://{address}/-/ready", timeout=60).read())
+        started.wait_for(lambda: _DIRECT.open(f"http://{address}/-/ready", timeout=60).read())
         return f"http://{address}"
 
     def ups(self):
@@ -236,10 +228,11 @@ class FacilityLab:
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, root.glob("**/lib/*-linux-*")))
         driver, server = (next(root.glob(f"**/nut/{name}")) for name in ("dummy-ups", "upsd"))
         as_us = ("-F", "-u", getpass.getuser())
-        ups = Ups(port, self._start(driver, "-a", "ups1", *as_us, environment=environment))
-        self._wait(ups.driver, (self._folder / "dummy-ups-ups1").exists)
-        process = self._start(server, *as_us, environment=environment)
-        self._wait(process, lambda: ups.ask("GET VAR ups1 ups.status").endswith('"OL"'))
+        dummy = self._start(driver, "-a", "ups1", *as_us, environment=environment)
+        ups = Ups(port, dummy.process)
+        dummy.wait_for((self._folder / "dummy-ups-ups1").exists)
+        started = self._start(server, *as_us, environment=environment)
+        started.wait_for(lambda: ups.ask("GET VAR ups1 ups.status").endswith('"OL"'))
         return ups
 
     def _write(self, name, text):
@@ -247,31 +240,7 @@ class FacilityLab:
         return str(self._folder / name)
 
     def _start(self, *command, environment=None):
-        with (self._folder / "log").open("ab") as log:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self._folder,
-                env={"PATH": os.environ["PATH"]} | (environment or {}),
-            )
-        self._stack.callback(process.wait)
-        self._stack.callback(process.kill)
-        return process
-
-    def _wait(self, process, ready):
-        def said():
-            return f"{process.args[0]}:\n{(self._folder / 'log').read_text()}"
-
-        def is_ready():
-            assert process.poll() is None, said()
-            try:
-                return ready()
-            except OSError:
-                return False
-
-        wait_until(is_ready, said)
+        return self._stack.enter_context(running(command, self._folder, environment or {}))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.labs.cache import installed
-from tests.labs.s3 import _free_ports, _running
+from tests.labs.servers import free_ports, running
 from tests.labs.started import wait_until
 
 ZONE = "example.test"
@@ -35,7 +35,7 @@ def output(*command):
 
 
 def _server(command, folder):
-    return _running(command, folder, {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"]})
+    return running(command, folder, {"LD_LIBRARY_PATH": os.environ["LD_LIBRARY_PATH"]})
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def name_server(network_tools, tmp_path):
     """Serves example.test, where chat is 192.0.2.10. With recursion and validation off it asks nobody."""
     folder = tmp_path / "named"
     folder.mkdir()
-    server = NameServer(*_free_ports(1), folder / "update.key")
+    server = NameServer(*free_ports(1), folder / "update.key")
     server.key_file.write_text(output("tsig-keygen", "spareplan"))
     (folder / "zone").write_text(
         "$TTL 30\n@ SOA ns admin 1 60 60 60 30\n@ NS ns\nns A 127.0.0.1\n"
@@ -74,8 +74,8 @@ def name_server(network_tools, tmp_path):
             type primary; file "zone"; update-policy {{ grant spareplan name chat.{ZONE}. A AAAA; }};
         }};
     """)
-    with _server(["named", "-g", "-4", "-n", "1", "-c", folder / "named.conf"], folder) as wait_for:
-        wait_for(lambda: server.answers(f"chat.{ZONE}", "A")[0])
+    with _server(["named", "-g", "-4", "-n", "1", "-c", folder / "named.conf"], folder) as started:
+        started.wait_for(lambda: server.answers(f"chat.{ZONE}", "A")[0])
         yield server
 
 

@@ -2,12 +2,9 @@
 
 import json
 import os
-import random
 import secrets
-import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +13,7 @@ import pytest
 
 from tests.labs.cache import installed
 from tests.labs.relay import Relay
+from tests.labs.servers import free_ports, running
 
 # Made up, in the form that Garage insists on.
 KEY_ID = "GK" + "7e57" * 6
@@ -97,50 +95,6 @@ def program(name):
     return installed(f"s3/bin/{name}", "micromamba")
 
 
-def _free_ports(count):
-    """Below the range that the system hands to clients, each with the port 10,000 above it free too."""
-    ports = set()
-    while len(ports) < count:
-        port = random.SystemRandom().randrange(12_000, 22_000)
-        with (
-            suppress(OSError),
-            socket.create_server(("127.0.0.1", port)),
-            socket.create_server(("127.0.0.1", port + 10_000)),
-        ):
-            ports.add(port)
-    return list(ports)
-
-
-@contextmanager
-def _running(command, folder, environment):
-    """Gives a function that waits until a check passes. `setpriv` ends the server if the tests are killed."""
-    log = folder / "server.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            ["setpriv", "--pdeathsig", "KILL", *map(str, command)],
-            cwd=folder,
-            env={"PATH": os.environ["PATH"], "HOME": str(folder), **environment},
-            stdout=output,
-            stderr=output,
-        )
-
-    def wait_for(check):
-        deadline = time.monotonic() + 120
-        while True:
-            try:
-                return check()
-            except Exception as error:
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-3000:]}") from error
-                time.sleep(0.1)
-
-    try:
-        yield wait_for
-    finally:
-        process.kill()
-        process.wait()
-
-
 def _stores_an_object(server):
     server.new_bucket().put("ready", b"ready" * 1000)
 
@@ -148,7 +102,7 @@ def _stores_an_object(server):
 @contextmanager
 def running_minio(folder, data=None, ca_bundle=None, port=None):
     """It speaks TLS if `folder` holds certs/public.crt and certs/private.key."""
-    server = Server(port or _free_ports(1)[0], ca_bundle)
+    server = Server(port or free_ports(1)[0], ca_bundle)
     command = [program("minio"), "server", "--quiet", "--address", f"127.0.0.1:{server.port}"]
     environment = {
         "MINIO_ROOT_USER": KEY_ID,
@@ -159,14 +113,14 @@ def running_minio(folder, data=None, ca_bundle=None, port=None):
         "MINIO_API_DELETE_CLEANUP_INTERVAL": "5s",
     }
     folders = ["--certs-dir", folder / "certs", data or folder / "data"]
-    with _running([*command, *folders], folder, environment) as wait_for:
-        wait_for(lambda: _stores_an_object(server))
+    with running([*command, *folders], folder, environment) as started:
+        started.wait_for(lambda: _stores_an_object(server))
         yield server
 
 
 @contextmanager
 def running_seaweedfs(folder):
-    master, volume, filer, port = _free_ports(4)
+    master, volume, filer, port = free_ports(4)
     identity = {
         "name": "test",
         "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
@@ -180,8 +134,8 @@ def running_seaweedfs(folder):
         f" -s3 -s3.port={port} -s3.port.iceberg=0 -s3.localSocket=s3.sock -s3.config=s3.json"
     )
     server = Server(port)
-    with _running([program("weed"), *flags.split()], folder, {}) as wait_for:
-        wait_for(lambda: _stores_an_object(server))
+    with running([program("weed"), *flags.split()], folder, {}) as started:
+        started.wait_for(lambda: _stores_an_object(server))
         yield server
     for role, number in {"master": master, "volume": volume, "filer": filer, "s3": port}.items():
         Path(f"/tmp/seaweedfs-{role}-grpc-{number + 10_000}.sock").unlink(
@@ -191,7 +145,7 @@ def running_seaweedfs(folder):
 
 @contextmanager
 def running_garage(folder):
-    rpc, port = _free_ports(2)
+    rpc, port = free_ports(2)
     (folder / "garage.toml").write_text(
         f'metadata_dir = "meta"\ndata_dir = "data"\ndb_engine = "sqlite"\nreplication_factor = 1\n'
         f'rpc_bind_addr = "127.0.0.1:{rpc}"\nrpc_public_addr = "127.0.0.1:{rpc}"\n'
@@ -206,14 +160,14 @@ def running_garage(folder):
         ).stdout
 
     server = Server(port)
-    with _running([*garage, "server"], folder, {}) as wait_for:
-        wait_for(
+    with running([*garage, "server"], folder, {}) as started:
+        started.wait_for(
             lambda: ask("layout", "assign", "-z", "a", "-c", "1G", ask("node", "id", "-q").split("@")[0])
         )
         ask("layout", "apply", "--version", "1")
         ask("key", "import", "--yes", "-n", "test", KEY_ID, SECRET)
         ask("key", "allow", "--create-bucket", KEY_ID)
-        wait_for(lambda: _stores_an_object(server))
+        started.wait_for(lambda: _stores_an_object(server))
         yield server
 
 

@@ -9,7 +9,8 @@ import pytest
 from tests.control.responding.serving import TOKEN, Serve, cdu
 from tests.control.responding.units import UnitInTheLab
 from tests.control.supervisor.stages import SlurmStage
-from tests.labs.facility import UNIT, reserved_port
+from tests.labs.facility import UNIT
+from tests.labs.servers import reserved_port
 from tests.labs.slurm import slurm_lab
 
 pytestmark = pytest.mark.facility

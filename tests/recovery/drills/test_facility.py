@@ -9,7 +9,8 @@ from spareplan.fleet.errors import InputError
 from spareplan.journal.places import journal_path, state_folder
 from spareplan.recovery.drills.readings import spells
 from spareplan.recovery.runbooks.executor import DeclinedError
-from tests.labs.facility import UNIT, CoolingUnit, reserved_port, serving
+from tests.labs.facility import UNIT, CoolingUnit, serving
+from tests.labs.servers import reserved_port
 from tests.labs.started import wait_until
 
 pytestmark = pytest.mark.facility
