@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-import altair as alt
 import vl_convert
 from markupsafe import Markup
 
@@ -17,6 +16,28 @@ from spareplan.fleet.units import DAY, HOUR, MINUTE, WEEK
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 _DASHES = [[1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [12, 4]]
 _INK = "#3d4652"
+_CONFIG = {
+    "font": "Helvetica, Arial, sans-serif",
+    "view": {"stroke": None},
+    "axis": {
+        "titlePadding": 10,
+        "gridColor": "#eceef1",
+        "labelColor": _INK,
+        "labelFontSize": 11,
+        "titleColor": _INK,
+        "titleFontSize": 12,
+    },
+    "legend": {"labelColor": _INK, "labelFontSize": 12},
+}
+_LEGEND = {
+    "title": None,
+    "orient": "top",
+    "symbolType": "stroke",
+    "symbolSize": 500,
+    "labelLimit": 320,
+    "columnPadding": 30,
+}
+_TEXT = {"type": "text", "color": _INK, "fontSize": 11}
 MOST_LINES = len(_COLOURS)
 TIME_TICKS = (
     (10, "10 s"),
@@ -34,6 +55,9 @@ TIME_TICKS = (
     (WEEK, "1 week"),
     (30 * DAY, "30 d"),
 )
+
+_Spec = dict[str, Any]
+"""A piece of Vega-Lite."""
 
 
 @dataclass(frozen=True)
@@ -78,87 +102,72 @@ def line_chart(
 ) -> Markup:
     names = [line.name for line in lines]
     rows = [{"line": line.name, "x": a, "y": b} for line in lines for a, b in line.points]
-    legend = alt.Legend(
-        title=None, orient="top", symbolType="stroke", symbolSize=500, labelLimit=320, columnPadding=30
-    )
-    shown = legend if len(lines) > 1 else None
-    across = alt.X("x:Q", title=x.title, scale=_scale(x, nice=False), axis=_axis(x))
-    up = alt.Y("y:Q", title=y.title, scale=_scale(y, nice=True), axis=_axis(y))
-    curves = (
-        alt.Chart({"values": rows})
-        .mark_line(interpolate=shape, strokeWidth=1.8, aria=False)
-        .encode(
-            x=across,
-            y=up,
-            color=alt.Color("line:N", scale=alt.Scale(domain=names, range=_COLOURS), legend=shown),
-            strokeDash=alt.StrokeDash("line:N", scale=alt.Scale(domain=names, range=_DASHES), legend=shown),
-        )
+    by_line = {"field": "line", "type": "nominal", "legend": _LEGEND if len(lines) > 1 else None}
+    across, up = _position("x", x, _scale(x, nice=False)), _position("y", y, _scale(y, nice=True))
+    curves = _layer(
+        rows,
+        {"type": "line", "interpolate": shape, "strokeWidth": 1.8, "aria": False},
+        x=across,
+        y=up,
+        color={**by_line, "scale": {"domain": names, "range": _COLOURS}},
+        strokeDash={**by_line, "scale": {"domain": names, "range": _DASHES}},
     )
     xs = [math.log(row[0]) if x.log else row[0] for line in lines for row in line.points] or [0.0]
     margin = min(xs) + (max(xs) - min(xs)) / 10
     left_edge = math.exp(margin) if x.log else margin
     layers = [layer for mark in marks for layer in _marked(mark, across, up, left_edge)]
-    return _svg(alt.layer(curves, *layers), height=230)
+    return _svg([curves, *layers], height=230)
 
 
 def bar_chart(bars: Sequence[Bar], x: Axis) -> Markup:
     """Bars that lie across the page, in this order, each with its text at its end."""
     rows = [{"name": bar.name, "x": bar.value, "text": bar.text} for bar in bars]
     most = max((bar.value for bar in bars), default=0.0) or 1.0
-    base = alt.Chart({"values": rows}).encode(
-        x=alt.X("x:Q", title=x.title, scale=alt.Scale(domain=[0, 1.2 * most]), axis=_axis(x)),
-        y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=220, labelPadding=8, ticks=False)),
-    )
-    texts = base.mark_text(color=_INK, fontSize=11, align="left", dx=5, aria=False).encode(text="text:N")
-    drawn = alt.layer(base.mark_bar(color=_COLOURS[0], size=16, aria=False), texts)
-    return _svg(drawn, height=28 * len(bars), width=560)
+    across = _position("x", x, {"domain": [0, 1.2 * most]})
+    labels = {"labelLimit": 220, "labelPadding": 8, "ticks": False}
+    down = {"field": "name", "type": "nominal", "title": None, "sort": None, "axis": labels}
+    drawn = _layer(rows, {"type": "bar", "color": _COLOURS[0], "size": 16, "aria": False}, x=across, y=down)
+    beside = {**_TEXT, "align": "left", "dx": 5, "aria": False}
+    texts = _layer(rows, beside, x=across, y=down, text={"field": "text", "type": "nominal"})
+    return _svg([drawn, texts], height=28 * len(bars), width=560)
 
 
-def _svg(layers: alt.LayerChart | alt.FacetChart, *, height: int, width: int = 660) -> Markup:
-    chart = (
-        layers.properties(
-            width=width, height=height, padding={"left": 16, "top": 5, "right": 12, "bottom": 5}
-        )
-        .configure(font="Helvetica, Arial, sans-serif")
-        .configure_view(stroke=None)
-        .configure_axis(
-            titlePadding=10,
-            gridColor="#eceef1",
-            labelColor=_INK,
-            labelFontSize=11,
-            titleColor=_INK,
-            titleFontSize=12,
-        )
-        .configure_legend(labelColor=_INK, labelFontSize=12)
-    )
-    return Markup(vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[]))
+def _layer(rows: Sequence[object], mark: _Spec, **encoding: _Spec) -> _Spec:
+    return {"data": {"values": rows}, "mark": mark, "encoding": encoding}
 
 
-def _scale(axis: Axis, *, nice: bool) -> alt.Scale:
-    return alt.Scale(type="log", nice=False) if axis.log else alt.Scale(zero=axis.zero, nice=nice)
+def _svg(layers: list[_Spec], *, height: int, width: int = 660) -> Markup:
+    padding = {"left": 16, "top": 5, "right": 12, "bottom": 5}
+    chart = {"layer": layers, "width": width, "height": height, "padding": padding, "config": _CONFIG}
+    return Markup(vl_convert.vegalite_to_svg(chart, allowed_base_urls=[]))
 
 
-def _axis(axis: Axis) -> alt.Axis:
+def _position(field: str, axis: Axis, scale: _Spec) -> _Spec:
+    return {"field": field, "type": "quantitative", "title": axis.title, "scale": scale, "axis": _ticks(axis)}
+
+
+def _scale(axis: Axis, *, nice: bool) -> _Spec:
+    return {"type": "log", "nice": False} if axis.log else {"zero": axis.zero, "nice": nice}
+
+
+def _ticks(axis: Axis) -> _Spec:
     if axis.ticks:
         labels = "".join(f"datum.value == {value!r} ? '{label}' : " for value, label in axis.ticks)
-        return alt.Axis(values=[value for value, _ in axis.ticks], labelExpr=labels + "''")
-    return alt.Axis(format=axis.format, tickCount=8, tickMinStep=1 if axis.whole else alt.Undefined)
+        return {"values": [value for value, _ in axis.ticks], "labelExpr": labels + "''"}
+    return {"format": axis.format, "tickCount": 8} | ({"tickMinStep": 1} if axis.whole else {})
 
 
-def _marked(mark: Mark, across: alt.X, up: alt.Y, left_edge: float) -> list[alt.Chart]:
-    base = alt.Chart({"values": [{"x": mark.x, "y": mark.y}]})
-    rule = base.mark_rule(color=_INK, strokeDash=[3, 3])
+def _marked(mark: Mark, across: _Spec, up: _Spec, left_edge: float) -> list[_Spec]:
+    at = [{"x": mark.x, "y": mark.y}]
+    rule = {"type": "rule", "color": _INK, "strokeDash": [3, 3]}
 
-    def label(dx: int, dy: int, align: Literal["left", "center"]) -> alt.Chart:
-        text: alt.Chart = base.mark_text(color=_INK, fontSize=11, align=align, dx=dx, dy=dy, text=mark.label)
-        return text
+    def label(dx: int, dy: int, align: str, x: _Spec, y: _Spec) -> _Spec:
+        return _layer(at, {**_TEXT, "align": align, "dx": dx, "dy": dy, "text": mark.label}, x=x, y=y)
 
     if mark.y is None:
-        return [rule.encode(x=across), label(5, 0, "left").encode(x=across, y=alt.value(6))]
+        return [_layer(at, rule, x=across), label(5, 0, "left", across, {"value": 6})]
     if mark.x is None:
-        return [rule.encode(y=up), label(4, -7, "left").encode(x=alt.value(0), y=up)]
-    dot = base.mark_point(color=_INK, filled=True, size=55, opacity=1)
-    return [
-        dot.encode(x=across, y=up),
-        (label(9, 3, "left") if mark.x < left_edge else label(0, -12, "center")).encode(x=across, y=up),
-    ]
+        return [_layer(at, rule, y=up), label(4, -7, "left", {"value": 0}, up)]
+    dot = {"type": "point", "color": _INK, "filled": True, "size": 55, "opacity": 1}
+    offset = (9, 3, "left") if mark.x < left_edge else (0, -12, "center")
+    return [_layer(at, dot, x=across, y=up), label(*offset, across, up)]
