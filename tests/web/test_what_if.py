@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -65,18 +66,18 @@ def test_every_stop_of_every_slider_gives_a_plan(tmp_path, monkeypatch, cluster)
     """The lines are worked out, and only the drawing is left to the browser's tests."""
     monkeypatch.setattr("spareplan.report.plan_charts.line_chart", lambda *_: "")
     (tmp_path / "c.yaml").write_text(f"version: 1\n{cluster}\n")
-    panels = planner.Planner(settle(load_cluster(tmp_path / "c.yaml")))
+    panel = cache(planner.Planner(settle(load_cluster(tmp_path / "c.yaml"))).panel)
 
     @settings(max_examples=4)
     @given(st.data())
     def drag(data):
         change = WhatIf()
         for index in range(5):
-            slider = panels.panel(change).sliders[index]
+            slider = panel(change).sliders[index]
             if slider.stops:
                 value, _ = data.draw(st.sampled_from((slider.stops[-1], *slider.stops)))
                 change = replace(change, **{slider.name: value})
-        for slider in panels.panel(change).sliders:
+        for slider in panel(change).sliders:
             assert not slider.stops or slider.stops[slider.at][0] == getattr(change, slider.name)
 
     drag()

@@ -55,8 +55,6 @@ _USUAL_DAYS = {
 class Drills:
     records: Path
     """The folder, which need not be there yet."""
-    records_named: bool
-    """Whether the file names the folder, or only implies it."""
     every_s: Mapping[Drill, float]
     """For each of the seven drills. Infinite for one that the file turns off."""
 
@@ -65,6 +63,5 @@ def read_drills(keys: DrillKeys, source: Source) -> Drills:
     stated = {Drill(name.replace("_", "-")): every_s for name, every_s in keys.every}
     return Drills(
         records=source.beside(keys.records or _USUAL_FOLDER),
-        records_named=keys.records is not None,
         every_s={drill: stated[drill] or days * DAY for drill, days in _USUAL_DAYS.items()},
     )
