@@ -76,7 +76,7 @@ def lost_to_wrappers_s(evidence: Evidence, fate: Fate) -> list[float]:
 
 
 def agrees(evidence: Evidence, out: Path, restart_s: float) -> bool:
-    fit, predictions = predict(evidence, out, restart_s, spareplan)
+    fit, predictions = predict(evidence, out, restart_s, spareplan, runs=1000)
     low, high = (fit["node_mtbf_interval_days"][end] * DAY for end in ("low", "high"))
     timed = calibration_of(evidence, journal_of(out))
     print(

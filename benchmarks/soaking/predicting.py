@@ -63,7 +63,7 @@ class Prediction:
 
 
 def predict(
-    evidence: Evidence, out: Path, restart_s: float, spareplan: Command
+    evidence: Evidence, out: Path, restart_s: float, spareplan: Command, runs: int
 ) -> tuple[dict[str, Any], dict[str, Prediction]]:
     """What `fit` says, and the goodput of each job. The cluster file is left in `out`."""
     journal, file = journal_of(out), out / "spareplan.yaml"
@@ -80,10 +80,9 @@ def predict(
         "workloads": [_workload(fate, restart_s) for fate in evidence.fates],
     }
     file.write_text(json.dumps(cluster, indent=2))
-    replay = spareplan("simulate", file, f"--replay={journal}", *window)
-    drawn = spareplan(
-        "simulate", file, f"--duration={evidence.closes_at - evidence.opens_at:.0f}s", "--runs=4000"
-    )
+    replay = spareplan("simulate", file, f"--replay={journal}", "--runs=1", *window)
+    window_s = evidence.closes_at - evidence.opens_at
+    drawn = spareplan("simulate", file, f"--duration={window_s:.0f}s", f"--runs={runs}")
     return fit, {
         got["name"]: Prediction(
             replayed["goodput"]["mean"], got["goodput"]["mean"], got["spread"]["p5"], got["spread"]["p95"]

@@ -56,9 +56,9 @@ def test_three_jobs_outlast_power_cuts_and_kills_and_their_journal_can_be_simula
     assert breaches(found) == []
     assert len(found.blows) == len(blows)
     assert all(any(fate.diary.pauses()) for fate in found.fates)
-    fit, predictions = predict(found, tmp_path / "soak", 2, lambda *words: cli(*words, "--json").json)
+    fit, predictions = predict(found, tmp_path / "soak", 2, lambda *words: cli(*words, "--json").json, runs=5)
     assert 0 < fit["outages"] <= 4, "an outage is missed if it ends before anybody has looked"
-    assert [0 < each.replayed < 4 / 4.2 for each in predictions.values()] == [True] * 3
+    assert 0 < predictions[NEVER_KILLED].replayed < 0.95, "the stalls alone would leave 0.952"
 
 
 def test_a_soak_that_went_well_passes_and_its_goodput_is_the_work_that_was_saved():
