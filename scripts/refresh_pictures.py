@@ -26,7 +26,7 @@ def dashboard(browser, folder: Path) -> None:
     with (
         scenes.controller(folder, file) as live,
         scenes.served(live) as server,
-        browser.new_context(viewport={"width": 1350, "height": 840}) as context,
+        browser.new_context(viewport={"width": 1200, "height": 747}) as context,
     ):
         context.route(lambda url: not url.startswith(server.url), lambda request: request.abort())
         page = context.new_page()

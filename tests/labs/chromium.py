@@ -14,7 +14,9 @@ def offline_browser():
     if program is None:
         pytest.skip("Chromium was not found: run scripts/install-labs as root, or set SPAREPLAN_CHROMIUM.")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        # Text without coloured edges makes smaller screenshots.
+        flags = ["--disable-quic", "--disable-lcd-text"]
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
         try:
             yield browser.new_context(offline=True)
         finally:
