@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import shutil
-from collections import Counter
 from pathlib import Path
 
 from spareplan.demo.opening import RANKS, TRAIN
 from spareplan.demo.stage import Stage
 from spareplan.demo.story import Comparison
 from spareplan.demo.train import MODEL, PARAMETERS
+from spareplan.fleet import words
 
 
 def audit(stage: Stage) -> None:
     audited = stage.ridge.ask("audit", "audit --out audit", fine=(0, 1))
     shutil.copytree(stage.scratch / "audit", stage.out / "audit")
-    objectives = Counter(finding["status"] for finding in audited["objectives"])
-    found = ", ".join(f"{count} {status}" for status, count in objectives.items())
+    for finding in audited["objectives"]:
+        measured, limit = (words.duration(finding[key]) for key in ("measured_s", "limit_s"))
+        stage.tell(f"{finding['title']} was {measured}, against a limit of {limit}: {finding['status']}.")
+    missed = sum(finding["status"] == "missed" for finding in audited["facility"])
     stage.tell(
-        f"The audit has {'passed' if audited['passed'] else 'not passed'}. Of the objectives: {found}."
-    )
-    stage.tell(
-        "Nothing on pretend racks counts as proof, so an audit of this demo cannot pass. Only a drill on the "
-        "real site would make an objective met."
+        f"The audit {'passes' if audited['passed'] else 'does not pass'}, and rightly so. A rehearsal on "
+        "pretend racks is no proof for a real site, the other drills were never held, and "
+        f"{words.count(missed, 'facility check')} failed."
     )
 
 

@@ -8,9 +8,10 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from spareplan.control.responding.history import RESPONSE
+from spareplan.control.responding.history import DONE, RESPONSE
 from spareplan.demo.cooling import USUAL_KPA
 from spareplan.demo.opening import RANKS, SPARES
+from spareplan.demo.shell import Shell
 from spareplan.demo.stage import JOB, Stage, cost, recovery_between
 from spareplan.demo.story import Recovery
 from spareplan.demo.train import MODEL
@@ -76,11 +77,10 @@ def drop_pressure(stage: Stage) -> Recovery:
     )
     stage.cooling.pressure_kpa[unit], dropped_at = _LOW_KPA, time.time()
     recovery = stage.resumed(before, rack=other_rack)
-    deeds = Database(journal_path(harbour.state, rehearsal=True)).events([RESPONSE], since=dropped_at)
-    after_s = {deed.details["step"]: deed.at - dropped_at for deed in reversed(deeds)}
+    asked_s, drained_s = (_done_at(harbour, step) - dropped_at for step in ("checkpoint", "drain"))
     here, usual = (load_rules(it)["pressure-low"].hold_s for it in (stage.scratch / "rules.yaml", None))
     stage.tell(
-        f"After {after_s['checkpoint']:.1f} s it had asked {JOB} to save. After {after_s['drain']:.1f} s it "
+        f"After {asked_s:.1f} s it had asked {JOB} to save. After {drained_s:.1f} s it "
         f"drained the rack: the fault must last {here:g} s here, and {usual:g} s by default. {JOB} resumed "
         f"in rack {other_rack} from step {recovery.resumed_from_step}."
     )
@@ -123,7 +123,7 @@ def lose_site(stage: Stage) -> Recovery:
     before = stage.stints()[-1]
     stage.cooling.close()
     shutil.rmtree(stage.scratch / harbour.site)
-    stage.tell(f"All {killed} processes of harbour are killed, and its disks and its store are deleted.")
+    stage.tell(f"All {killed} processes of harbour are killed, and its folder and its store are deleted.")
     stage.active = ridge
     moment = lost_at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     moved = ridge.ask("failover", f"failover --yes --lost-at {moment}")
@@ -146,6 +146,17 @@ def flip_bit(path: Path) -> None:
         content = file.read()
         file.seek(len(content) - 4)
         file.write(bytes([content[-4] ^ 1]))
+
+
+def _done_at(shell: Shell, step: str) -> float:
+    """When `serve` first took this step."""
+    journal = Database(journal_path(shell.state, rehearsal=True))
+
+    def look() -> list[float]:
+        deeds = journal.events([RESPONSE])
+        return [it.at for it in deeds if (it.details["step"], it.details["outcome"]) == (step, DONE)]
+
+    return shell.until(f"the {step} to be recorded", look)[0]
 
 
 def _is_frozen(pid: int) -> bool:
