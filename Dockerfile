@@ -2,6 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY src src
+COPY examples examples
 RUN python -m venv /opt/spareplan && /opt/spareplan/bin/pip install --no-cache-dir .
 
 FROM python:3.11-slim

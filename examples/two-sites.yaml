@@ -1,4 +1,5 @@
 # An invented 10 MW site with a warm standby. Two facility checks fail on purpose, so `plan --strict` exits 1.
+# Its stores are folders beside this file and its servers are on this machine, so no command reaches further.
 version: 1
 name: harbour
 preset: nvl72
@@ -67,10 +68,10 @@ facility:
 
 failover:
   primary:
-    store: s3://harbour-checkpoints
-    folder: /shared/spareplan
-    via: [ssh, login.harbour.example, spareplan]   # failback reaches the primary's scheduler with this
-  standby: {store: s3://ridge-checkpoints, folder: /shared/spareplan}
+    store: harbour-checkpoints   # at a real site, a mount or an S3 bucket
+    folder: harbour-runs
+    # via: [ssh, login.harbour.example, spareplan]   # failback reaches the primary's scheduler with this
+  standby: {store: ridge-checkpoints, folder: ridge-runs}
   jobs:
     - name: pretrain
       command: [torchrun, --nproc-per-node=4, train.py, --folder, "{checkpoints}"]
@@ -96,15 +97,15 @@ serving:
   services:
     - name: chat
       mode: standby
-      front: chat.harbour.example:8000
-      bind: 0.0.0.0:8000
+      front: 127.0.0.1:8000
+      bind: 127.0.0.1:8000
       primary:
-        servers: [chat1.harbour.example:8000, chat2.harbour.example:8000]
-        store: s3://harbour-weights
-        folder: /shared/weights/chat
-        reload: [ssh, "{host}", sudo, systemctl, restart, vllm]
+        servers: [127.0.0.1:8001, 127.0.0.1:8002]
+        store: harbour-weights
+        folder: harbour-chat
+        # reload: [ssh, "{host}", sudo, systemctl, restart, vllm]
       standby:
-        servers: [chat1.ridge.example:8000]
-        store: s3://ridge-weights
-        folder: /shared/weights/chat
-        reload: [ssh, "{host}", sudo, systemctl, restart, vllm]
+        servers: [127.0.0.1:8003]
+        store: ridge-weights
+        folder: ridge-chat
+        # reload: [ssh, "{host}", sudo, systemctl, restart, vllm]

@@ -186,7 +186,7 @@ def test_a_forgotten_end_is_noted(read):
         (HEADER + "a,1,5,2,5,gpu\n", {}, "more cells"),
         (HEADER + "a,01/02/2025,03/02/2025,x\n", {}, ":2: .*--date-order.*date_order"),
         (HEADER + "a,100,900000,x\n", {}, "--time-unit.*time_unit"),
-        (HEADER + "n[01-18],1,2,x\n", {}, "several nodes"),
+        (HEADER + "n[01-18] and n20,1,2,x\n", {}, "several nodes"),
         (HEADER + "a,1,2,x\n", {"since": "5", "until": "3"}, "closes 2 d before"),
         (HEADER + "a,1,2,x\n", {"until": "later"}, "--until"),
         (HEADER + "a,1,2,x\n", {"timezone": "../Mars"}, "--timezone"),

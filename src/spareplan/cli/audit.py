@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spareplan.cli.options import Json
+from spareplan.cli.options import Json, parse_moment
 from spareplan.cli.output import note, show
-from spareplan.cli.site import ClusterFile, cluster_if_any
+from spareplan.cli.site import ClusterFile, needed_cluster
 from spareplan.fleet.errors import InputError, quoted
 
 app = typer.Typer()
@@ -27,7 +25,9 @@ def audit(
     ] = None,
     at: Annotated[
         str | None,
-        typer.Option("--at", metavar="TIME", help="Judge as at this date or time, in UTC unless it says."),
+        typer.Option(
+            "--at", metavar="TIME", help="Judge as at this time, such as 2026-03-01T14:00Z or '6h ago'."
+        ),
     ] = None,
     template: Annotated[
         str | None,
@@ -52,9 +52,7 @@ def audit(
     from spareplan.report import audit_files, audit_text
 
     moment = None if at is None else _moment(at)
-    if (cluster := cluster_if_any(file)) is None:
-        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
-    result = auditing.audit(cluster, moment)
+    result = auditing.audit(needed_cluster(file), moment)
     page = None if out is None else audit_files.write_audit(result, out)
     show(result, audit_text.render, as_json=as_json)
     if page:
@@ -65,9 +63,9 @@ def audit(
 
 
 def _moment(text: str) -> datetime:
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", text.strip()))
-        if 2000 <= moment.year < 3000:
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    hint = "Write it like 2027-03-01 or 2027-03-01T14:00Z."
-    raise InputError(f"{quoted(text)} is not a date from 2000 to 2999", path="--at", hint=hint)
+    moment = parse_moment(text.strip(), "--at")
+    if not 2000 <= moment.year < 3000:
+        raise InputError(
+            f"{quoted(text)} is not a date from 2000 to 2999", path="--at", hint="Check the year."
+        )
+    return moment.astimezone(UTC)

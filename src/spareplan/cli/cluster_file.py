@@ -12,46 +12,68 @@ import typer
 
 from spareplan.cli.options import Json
 from spareplan.cli.output import note, show
+from spareplan.cli.site import ClusterArgument, ClusterFile, needed_cluster
 from spareplan.fleet.errors import InputError
 
 
 def init(
     file: Annotated[
-        Path, typer.Argument(metavar="[FILE]", help="Where to write it; - for standard output.")
+        Path, typer.Argument(metavar="FILE", help="Where to write it; - for standard output.")
     ] = Path("spareplan.yaml"),
     preset: Annotated[
-        str, typer.Option("--preset", metavar="NAME", help="nvl72 (racks), hgx (8-GPU servers) or single.")
-    ] = "nvl72",
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+        str | None,
+        typer.Option(
+            "--preset", metavar="NAME", help="nvl72 (racks, the default), hgx (8-GPU servers) or single."
+        ),
+    ] = None,
+    example: Annotated[
+        str | None,
+        typer.Option(
+            "--example", metavar="NAME", help="An invented site: one-server, small-cluster or large-cluster."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write a commented cluster file that plans as it is."""
-    from spareplan.formats.files import write_atomically
+    from spareplan.formats.files import write_together
+    from spareplan.spec.example import read_example
     from spareplan.spec.starter import starter_file
 
-    text = starter_file(preset.lower())
+    if example is None:
+        text, beside = starter_file("nvl72" if preset is None else preset.lower()), dict[str, str]()
+    elif preset is None:
+        text, beside = read_example(example.lower())
+    else:
+        raise InputError("an example has its own preset", hint="Give either --preset or --example.")
     if str(file) == "-":
         sys.stdout.write(text)
         return
-    if os.path.isdir(file):  # noqa: PTH112 - Path.is_dir raises for a name that is too long.
+    texts = {file: text} | {file.parent / name: content for name, content in beside.items()}
+    if len(texts) <= len(beside):
+        raise InputError("the example has another file of this name", path=file, hint="Name another.")
+    for path in texts:
+        _refuse_to_replace(path, force=force)
+    write_together(texts)
+    wrote = " and ".join(map(str, texts))
+    note(f"Wrote {wrote}. Edit it, then run: spareplan plan {shlex.quote(str(file))} --out plan")
+
+
+def _refuse_to_replace(path: Path, *, force: bool) -> None:
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long.
         raise InputError(
-            "this is a folder", path=file, hint=f"Name a file, such as {file / 'spareplan.yaml'}."
+            "this is a folder", path=path, hint=f"Name a file, such as {path / 'spareplan.yaml'}."
         )
-    if os.path.lexists(file) and not force:
-        raise InputError("the file already exists", path=file, hint="Name another, or add --force.")
-    write_atomically(file, text)
-    note(f"Wrote {file}. Edit it, then run: spareplan plan {shlex.quote(str(file))} --out plan")
+    if os.path.lexists(path) and not force:
+        raise InputError("the file already exists", path=path, hint="Name another, or add --force.")
 
 
-def check(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The cluster file.")], as_json: Json = False
-) -> None:
+def check(file: ClusterArgument = None, cluster_file: ClusterFile = None, as_json: Json = False) -> None:
     """Check a cluster file and the files that it names."""
     from spareplan.planning.inputs import settle
     from spareplan.report.cluster_summary import render
-    from spareplan.spec.loading import load_cluster
     from spareplan.spec.summary import summarise
 
-    cluster = load_cluster(file)
+    cluster = needed_cluster(cluster_file, file)
     show(summarise(cluster, settle(cluster).notes), render, as_json=as_json)
 
 

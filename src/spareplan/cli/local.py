@@ -33,8 +33,10 @@ def _names(nodes: list[str]) -> list[str]:
 
 @app.command()
 def racks(
-    racks: Annotated[int, typer.Argument(min=1, max=1000, metavar="RACKS")],
-    nodes_per_rack: Annotated[int, typer.Argument(min=1, max=100, metavar="NODES_PER_RACK")],
+    racks: Annotated[int, typer.Argument(min=1, max=1000, metavar="RACKS", help="Number of racks.")],
+    nodes_per_rack: Annotated[
+        int, typer.Argument(min=1, max=100, metavar="NODES_PER_RACK", help="Nodes in each.")
+    ],
     cluster: ClusterFile = None,
 ) -> None:
     """Lay out new racks, with every node up."""
@@ -63,6 +65,9 @@ def repair(nodes: Nodes, cluster: ClusterFile = None) -> None:
 
 
 @app.command()
-def cancel(run: Annotated[str, typer.Argument(metavar="RUN")], cluster: ClusterFile = None) -> None:
+def cancel(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, as `run` printed it.")],
+    cluster: ClusterFile = None,
+) -> None:
     """End a run, even one whose supervisor is gone."""
     _racks(cluster).cancel(run)

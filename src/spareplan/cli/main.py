@@ -30,9 +30,11 @@ from spareplan.cli import (
     topology,
 )
 from spareplan.cli.output import note
+from spareplan.cli.root import Root
 from spareplan.fleet.errors import SpareplanError
 
 app = typer.Typer(
+    cls=Root,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -74,7 +76,7 @@ def _root(
 ) -> None:
     """Spares, slices and checkpoints for people who own GPU clusters.
 
-    Start with `spareplan init`, then `spareplan plan spareplan.yaml --out plan`.
+    Start with `spareplan init`, then `spareplan plan --out plan`.
     """
 
 

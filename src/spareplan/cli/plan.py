@@ -11,6 +11,7 @@ import typer
 
 from spareplan.cli.options import Json
 from spareplan.cli.output import Result, note, show
+from spareplan.cli.site import ClusterArgument, ClusterFile, needed_cluster
 from spareplan.cli.workers import Dask, Seed, ThreadCount, open_workers, progress_bar
 from spareplan.fleet.errors import InputError
 
@@ -20,9 +21,7 @@ if TYPE_CHECKING:
 
 
 def plan(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The cluster file.")] = Path(
-        "spareplan.yaml"
-    ),
+    file: ClusterArgument = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -59,14 +58,13 @@ def plan(
     seed: Seed = 0,
     threads: ThreadCount = None,
     dask: Dask = None,
+    cluster_file: ClusterFile = None,
     as_json: Json = False,
 ) -> None:
     """Plan spares, kit, slices and checkpoints for a cluster."""
-    from spareplan.spec.loading import load_cluster
-
     if not optimise and (runs or threads or dask is not None):
         raise InputError("--runs, --threads and --dask are for the search", hint="Add --optimise.")
-    cluster, today = load_cluster(file), as_of.date() if as_of else None
+    cluster, today = needed_cluster(cluster_file, file), as_of.date() if as_of else None
     if optimise:
         from spareplan.planning.optimise import optimum
         from spareplan.report import optimum_text

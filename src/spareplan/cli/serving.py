@@ -14,7 +14,7 @@ import typer
 from spareplan.cli.ckpt.narration import narrating
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
-from spareplan.cli.site import ClusterFile, cluster_if_any
+from spareplan.cli.site import ClusterFile, needed_cluster
 from spareplan.fleet.errors import InputError, SpareplanError
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def follow(
     cluster: ClusterFile = None,
     server: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this server, such as standby2. May be repeated."),
+        typer.Option(metavar="NAME", help="Only this server, such as standby2. Repeatable."),
     ] = None,
     out_of_turn: Annotated[
         bool, typer.Option("--out-of-turn", help="Reload at once, though requests may fail.")
@@ -202,9 +202,7 @@ def haproxy(
 
 
 def _serving(file: Path | None) -> Serving:
-    cluster = cluster_if_any(file)
-    if cluster is None:
-        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
+    cluster = needed_cluster(file)
     if cluster.serving is None:
         hint = "Add one, with each inference workload's servers at both sites."
         raise InputError("the cluster file has no serving section", path=cluster.path, hint=hint)

@@ -10,6 +10,7 @@ import typer
 from spareplan.cli import log_flags
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
+from spareplan.cli.site import ClusterArgument, ClusterFile, needed_cluster
 from spareplan.cli.workers import Dask, Seed, ThreadCount, open_workers, progress_bar
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.limits import MAX_NODES
@@ -81,9 +82,7 @@ Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 if a workload mis
 @app.command()
 @log_flags.as_options
 def simulate(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The cluster file.")] = Path(
-        "spareplan.yaml"
-    ),
+    file: ClusterArgument = None,
     duration_s: Duration = None,
     runs: RunCount = None,
     run_length_s: RunLength = None,
@@ -100,17 +99,17 @@ def simulate(
     nodes: LogNodes = None,
     *,
     options: LogOptions,
+    cluster_file: ClusterFile = None,
     as_json: Json = False,
 ) -> None:
     """Simulate years of failures, and see what each workload gets."""
     from spareplan.planning.simulating import studies
     from spareplan.report import simulation_text
-    from spareplan.spec.loading import load_cluster
 
     if replay is None and (nodes or any(vars(options).values())):
         hint = "Add --replay LOG. The file's own log is read as its `history` says."
         raise InputError("the flags that describe a log need a log to replay", hint=hint)
-    cluster = load_cluster(file)
+    cluster = needed_cluster(cluster_file, file)
     log = studies.log_to_replay(cluster, replay, nodes, options) if replay else None
     if jobs is not None:
         from spareplan.planning import queueing

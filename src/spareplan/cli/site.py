@@ -23,6 +23,9 @@ ClusterFile = Annotated[
     Path | None,
     typer.Option("--cluster", metavar="FILE", help="The cluster file; spareplan.yaml if there is one."),
 ]
+ClusterArgument = Annotated[
+    Path | None, typer.Argument(metavar="FILE", help="The cluster file, in place of --cluster.")
+]
 EngineName = Annotated[
     str | None,
     typer.Option(
@@ -55,6 +58,16 @@ def cluster_if_any(file: Path | None) -> Cluster | None:
     from spareplan.spec.loading import load_cluster
 
     return load_cluster(file or _USUAL_FILE)
+
+
+def needed_cluster(flag: Path | None, argument: Path | None = None) -> Cluster:
+    """For a command that cannot do without one."""
+    if flag and argument:
+        raise InputError("the cluster file is named twice", hint="Give either FILE or --cluster.")
+    if (cluster := cluster_if_any(flag or argument)) is None:
+        hint = "Name the cluster file with --cluster, or write one with `spareplan init`."
+        raise InputError(f"there is no {_USUAL_FILE} here", hint=hint)
+    return cluster
 
 
 def find_site(file: Path | None, engine: str | None) -> Site:

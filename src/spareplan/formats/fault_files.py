@@ -20,6 +20,7 @@ from spareplan.formats.event_lists import pair_events
 from spareplan.formats.faults import Labels, Sieve, labels_of
 from spareplan.formats.headers import Layout
 from spareplan.formats.log_options import LogOptions
+from spareplan.formats.node_names import one_node_a_row
 from spareplan.formats.tables import Table, read_table
 
 UNKNOWN_CAUSE = "unknown"
@@ -28,7 +29,7 @@ COLUMN_HINT = "Name its header with --column {role}=HEADER (`columns` in the clu
 
 _NAMES = {
     "node": "node nodename hostname host nodeid hostid server servername machine machinename computer system "
-    "instance device asset knoten name",
+    "affectedhost affectednode affectedserver configurationitem cmdbci instance device asset knoten name",
     "start": "start starttime timestart startedat started startat startdatetime starttimestamp failedat "
     "failed failuretime failtime faulttime faultstart outagestart failurestart downtimestart downat down "
     "downsince downfrom timedown wentdown begin begintime began from since openedat opened detectedat "
@@ -46,7 +47,7 @@ _NAMES = {
     "time": "eventtime timestamp time datetime ts at when",
     "event": "eventtype event action transition state status",
     "cause": "cause rootcause class faultclass reason failurecause failurereason faulttype failuretype "
-    "category component fault failure type problem issue error ursache grund",
+    "category component components fault failure type problem issue error ursache grund",
     "level": "level faultlevel",
     "description": "desc description details message summary",
     "cluster": "cluster",
@@ -67,7 +68,6 @@ _LAYOUT = Layout(
     repetitive=("node", "event", "cause", "level", "description", "cluster"),
 )
 _CLOCK_ALONE = re.compile(r"\d{1,2}:\d\d")
-_NODE_LIST = re.compile(r"\[\d+[-,]|\d[,;] ?[^\W\d][\w-]*\d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +90,13 @@ class Faults:
 
 def read_faults(path: Path, options: LogOptions) -> Faults:
     style = _given_style(options)
-    table = read_table(path, _layout(options), sheet=options.sheet)
+    table, on_names = one_node_a_row(read_table(path, _layout(options), sheet=options.sheet))
     node = labels_of(table.column("node"))
     cause = labels_of(table.column("cause" if "cause" in table.cells else "description"), UNKNOWN_CAUSE)
     details = tuple(labels_of(table.cells[role]) for role in ("level", "description") if role in table.cells)
     sieve = Sieve(len(table))
     notes = sacctmgr.sift_events(table, node, cause, sieve) if sacctmgr.is_event_report(table) else []
     _sift_rows(table, node, sieve)
-    _refuse_node_lists(table, node, sieve)
     read, start_s, end_s = _read_spans(table, _with_headers(style, table), options)
     sieve.drop(np.isinf(start_s), "no start", faulty=True)
     sieve.drop(np.isnan(start_s), "start is not a time", faulty=True)
@@ -107,7 +106,7 @@ def read_faults(path: Path, options: LogOptions) -> Faults:
     sieve.drop(np.isnan(end_s), "end is not a time", faulty=True)
     sieve.drop(end_s < start_s, "ends before it starts", faulty=True)
     _refuse_mostly_faulty(table, sieve)
-    all_notes = (*notes, *read.notes)
+    all_notes = (*notes, *on_names, *read.notes)
     return Faults(
         node, cause, details, start_s, end_s, starts, table.lines, sieve, read.dated, read.style, all_notes
     )
@@ -155,15 +154,6 @@ def _sift_rows(table: Table, node: Labels, sieve: Sieve) -> None:
     sieve.drop(
         node.among([len(name) > MAX_NAME_LENGTH for name in node.names]), "node name too long", faulty=True
     )
-
-
-def _refuse_node_lists(table: Table, node: Labels, sieve: Sieve) -> None:
-    """Taken for one node, n[01-18] would hide seventeen outages."""
-    several = node.among([bool(_NODE_LIST.search(name)) for name in node.names]) & sieve.kept
-    if several.any():
-        row = int(several.argmax())
-        problem = f"{quoted(node.names[node.code[row]])} names several nodes"
-        raise InputError(problem, line=table.lines[row], hint="Give each node a row of its own.")
 
 
 def _moments(table: Table, role: str, date_role: str) -> list[str]:

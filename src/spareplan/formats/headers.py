@@ -12,6 +12,7 @@ from spareplan.fleet.limits import MAX_TABLE_COLUMNS
 from spareplan.fleet.units import TIME_UNITS
 
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+_JIRA_FIELD = re.compile(r"custom field \((.+)\)", re.IGNORECASE)
 _UNIT_WORDS = {*TIME_UNITS, "%", "percent", "pct", "usd", "eur", "gbp", "utc", "gmt", "epoch", "unix"}
 _LONGEST_HEADER = 200
 
@@ -37,8 +38,9 @@ class Header:
 
 def parse_header(text: str) -> Header:
     text = text.strip()[:_LONGEST_HEADER]
-    units = _BRACKETED.findall(text)
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _BRACKETED.sub(" ", text))
+    title = custom[1] if (custom := _JIRA_FIELD.fullmatch(text)) else text
+    units = _BRACKETED.findall(title)
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _BRACKETED.sub(" ", title))
     words = re.findall(r"[^\W_]+|%", unicodedata.normalize("NFKC", spaced).casefold())
     if "%" in words:
         units.append("%")

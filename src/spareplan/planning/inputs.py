@@ -147,7 +147,44 @@ def settle(cluster: Cluster, today: date | None = None) -> Inputs:
     except InputError as error:
         raise error.at(cluster.path, cluster.lines.get("parts")) from None
     repair = _node_repair(cluster, evidence, notes)
-    return Inputs(cluster, today, until, mtbf, repair, parts, kit, evidence, tuple(notes), measured.swap_s)
+    return _without_idle_stock(
+        Inputs(cluster, today, until, mtbf, repair, parts, kit, evidence, tuple(notes), measured.swap_s)
+    )
+
+
+def _without_idle_stock(inputs: Inputs) -> Inputs:
+    """A preset's fill rate would put a spare GPU beside one server, to lie there for twelve years.
+
+    So a preset's part that cannot repay its price is left out, if the targets hold with no spare node.
+    """
+    cluster = inputs.cluster
+    only_training = all(isinstance(workload, Training) for workload in cluster.workloads)
+    if cluster.kit.fill_rate.given or cluster.kit.budget is not None or inputs.evidence or not only_training:
+        return inputs
+    idle = [
+        part.name
+        for part, stock in zip(inputs.parts, inputs.kit.parts, strict=True)
+        if part.origin is Origin.ASSUMED
+        and not part.redundant
+        and stock.failures_per_year * part.lead_time_s / YEAR * inputs.node_year
+        < inputs.yearly(part.unit_cost)
+    ]
+    if not idle:
+        return inputs
+    kit = size_kit(
+        inputs.parts,
+        inputs.nodes,
+        fill_rate=cluster.kit.fill_rate.value,
+        service=(inputs.today, inputs.in_service_until.value),
+        unstocked=idle,
+    )
+    note = (
+        f"The kit leaves out {', '.join(idle)}: each costs more than the downtime that it would save, "
+        "and the targets hold without. State kit.fill_rate to stock every part."
+    )
+    lean = replace(inputs, kit=kit, notes=(*inputs.notes, note))
+    target = max(map(target_of, cluster.workloads), default=main_target(cluster))
+    return lean if (1 - lean.unavailability) ** lean.nodes >= target else inputs
 
 
 def stopping_rate(part: Part) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -63,6 +63,7 @@ def size_kit(
     fill_rate: float,
     budget: float | None = None,
     service: tuple[date, date] | None = None,
+    unstocked: Collection[str] = (),
 ) -> Kit:
     """Stock to a fill rate, or within a budget. `service` runs from today to the cluster's retirement."""
     demands = [nodes * part.per_node * _failure_rate(part) for part in parts]
@@ -74,7 +75,10 @@ def size_kit(
             hint="Check its per_node, annual_failure_rate and lead_time.",
         )
     if budget is None:
-        advised = [kit.stock_for(fill_rate, pipeline) for pipeline in pipelines]
+        advised = [
+            0 if part.name in unstocked else kit.stock_for(fill_rate, pipeline)
+            for part, pipeline in zip(parts, pipelines, strict=True)
+        ]
     else:
         advised = _within(budget, parts, pipelines)
     stocks = []

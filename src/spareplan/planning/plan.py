@@ -163,6 +163,7 @@ def plan_of(
         history=inputs.evidence.fit if inputs.evidence else None,
         assumptions=assumptions(inputs, workloads),
         notes=(
+            *_history_warnings(inputs),
             *inputs.notes,
             *(note for settled in workloads for note in settled.notes),
             *_history_notes(inputs),
@@ -252,11 +253,17 @@ def missed_targets(workloads: Sequence[Settled], deliveries: Sequence[Delivery])
             yield f"{got.name} has a goodput of {share}, under its {words.share(least)}."
 
 
+def _history_warnings(inputs: Inputs) -> Iterator[str]:
+    """They lead the notes, of which a terminal shows only the first few."""
+    if evidence := inputs.evidence:
+        yield from (f"{evidence.source}: {warning}" for warning in evidence.fit.warnings)
+
+
 def _history_notes(inputs: Inputs) -> Iterator[str]:
     if inputs.evidence is None or inputs.expected is None:
         return
     fit, source = inputs.evidence.fit, inputs.evidence.source
-    yield from (f"{source}: {note}" for note in (*fit.notes, *fit.warnings))
+    yield from (f"{source}: {note}" for note in fit.notes)
     for skipped in fit.skipped:
         yield f"{source}: {words.count(skipped.rows, 'row')} skipped, {skipped.reason}."
     if abs(inputs.unavailability - fit.unavailability) > 0.05 * fit.unavailability > 0:

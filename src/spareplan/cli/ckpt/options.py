@@ -47,7 +47,7 @@ Interval = Annotated[
         "--interval",
         positive_duration,
         "DURATION",
-        "Time expected between checkpoints. Default: as observed.",
+        "Time expected between checkpoints. By default as observed.",
     ),
 ]
 

@@ -74,7 +74,7 @@ def rehearse(
     scratch: Annotated[
         Path | None,
         typer.Option(
-            "--scratch", metavar="DIR", help="Where there is room for the checkpoint. Default: $TMPDIR."
+            "--scratch", metavar="DIR", help="Where there is room for the checkpoint. By default $TMPDIR."
         ),
     ] = None,
     timeout_s: Annotated[

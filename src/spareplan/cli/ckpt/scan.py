@@ -50,7 +50,7 @@ AllowNan = Annotated[
     typer.Option(
         "--allow-nan",
         metavar="PATTERN",
-        help="Tensors that hold NaN or +inf by design, such as '*.amax_history'. May be repeated.",
+        help="Tensors that hold NaN or +inf by design, such as '*.amax_history'. Repeatable.",
     ),
 ]
 StateDir = Annotated[

@@ -55,7 +55,7 @@ def verify(
     ] = DepthFlag.EVERYTHING,
     repair_from: Annotated[
         list[str] | None,
-        typer.Option("--repair-from", metavar="STORE", help="Mend damage from this store. May be repeated."),
+        typer.Option("--repair-from", metavar="STORE", help="Mend damage from this store. Repeatable."),
     ] = None,
     run: Run = None,
     seed: Annotated[int, typer.Option("--seed", metavar="N", help="Which files a sample draws.")] = 0,

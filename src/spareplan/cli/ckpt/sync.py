@@ -51,7 +51,7 @@ def sync(
         ),
     ] = None,
     keep_lines: Annotated[
-        int | None, _count("--keep-lines", "Keep only the newest N lines of descent. Default: all.")
+        int | None, _count("--keep-lines", "Keep only the newest N lines of descent. By default all.")
     ] = None,
     prune_source: Annotated[
         int | None,
@@ -68,7 +68,7 @@ def sync(
     ] = None,
     compress: Annotated[bool, typer.Option("--compress", help="Compress floats without loss.")] = False,
     compress_tier: Annotated[
-        list[int] | None, _count("--compress-tier", "Compress only in the Nth store. May be repeated.")
+        list[int] | None, _count("--compress-tier", "Compress only in the Nth store. Repeatable.")
     ] = None,
     algorithm: Annotated[
         Hash, typer.Option("--hash", help="sha256 is recorded beside BLAKE3.")
@@ -89,7 +89,7 @@ def sync(
         int | None, _count("--nodes", "DIR is on each node's own disk, and N nodes each run this command.")
     ] = None,
     node_rank: Annotated[
-        int | None, _count("--node-rank", f"This node, from 0. Default: ${' or $'.join(_RANK_VARIABLES)}.")
+        int | None, _count("--node-rank", f"This node, from 0. By default ${' or $'.join(_RANK_VARIABLES)}.")
     ] = None,
     wait_s: Annotated[
         float, quantity("--wait", units.parse_duration, "DURATION", "How long to wait for the other nodes.")

@@ -40,6 +40,9 @@ def _on_stock(inputs: Inputs) -> Recommendation:
     named = ", ".join(f"{stock.to_buy:,} × {stock.name}" for stock in to_buy[:_NAMED_PARTS])
     named += f" and {len(to_buy) - _NAMED_PARTS} more kinds" if len(to_buy) > _NAMED_PARTS else ""
     decision = f"Buy a parts kit for {inputs.money(inputs.kit.cost_to_buy)}: {named}."
+    if all(stock.redundant for stock in to_buy):
+        reason = "A node runs on with one of these out, so they are not priced. They guard against a second."
+        return Recommendation("kit", decision, reason + _not_counted_yet(to_buy))
     if inputs.repairs_are_logged and after >= before:
         reason = (
             "Logged repairs already hold their waits for parts. To price the kit, "
