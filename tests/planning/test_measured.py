@@ -107,6 +107,15 @@ def test_a_rehearsal_beside_production_counts_only_when_it_was_slower_than_plann
     assert "beside production" in row(plan, "Warm standby: recovery of job").source
 
 
+@pytest.mark.parametrize("outcome", ["failed", "abandoned", "unknown"])
+def test_a_drill_that_did_not_pass_can_raise_a_time_and_never_lowers_one(tmp_path, outcome):
+    recorded(tmp_path, "node-swap", "live", outcome, job=5)
+    recorded(tmp_path, "lose-site", "live", outcome, job=9 * HOUR, chat=4)
+    plan = planned(tmp_path, *TWO_SITES)
+    assert plan.checkpoints[0].restart_s == 600
+    assert recoveries(plan) == {"job": Range(9 * HOUR, 9 * HOUR), "chat": Range(2 * HOUR, 6 * HOUR)}
+
+
 def test_a_failed_drill_and_an_unreadable_record_are_noted(tmp_path):
     recorded(tmp_path, "lose-site", "beside", "failed")
     (tmp_path / "drill-records" / "cut.json").write_text('{"version": 1,')

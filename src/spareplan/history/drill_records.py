@@ -50,6 +50,10 @@ class Setting(StrEnum):
     """No drill: it happened."""
 
     @property
+    def on_production(self) -> bool:
+        return self in (Setting.LIVE, Setting.REAL)
+
+    @property
     def label(self) -> str:
         labels = ("on pretend racks", "beside production", "on production", "in a real incident")
         return labels[list(Setting).index(self)]
@@ -124,9 +128,13 @@ class DrillRecord:
     units: tuple[UnitRecord, ...] = ()
 
     @property
-    def counts(self) -> bool:
-        """Whether it shows that the site can do this, and so resets the due date."""
-        return self.outcome is Outcome.PASSED and self.setting is not Setting.PRETEND
+    def is_rehearsal(self) -> bool:
+        """It can never prove its drill. Only production itself proves the loss of the site."""
+        return (
+            not self.setting.on_production
+            if self.drill is Drill.LOSE_SITE
+            else self.setting is Setting.PRETEND
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Measured times go back into the plan: a stated value beats a measured one, which beats an assumed one.
 
-Only the whole of a thing stands for it. A canary loads no checkpoint, and a rehearsal beside production waits
-for nobody to notice or decide, so such a time is a floor: it can raise a figure, and never lowers one.
+Only the whole of a thing stands for it. A canary loads no checkpoint, a rehearsal beside production waits for
+nobody to notice or decide, and a drill that did not pass left something undone. So such a time is a floor: it
+can raise a figure, and never lowers one.
 """
 
 from __future__ import annotations
@@ -27,7 +28,6 @@ NEWEST = 5
 """Older measurements are of a site that has since changed."""
 _NEWEST_SWAPS, _FEWEST_SWAPS = 100, 3
 _TOLERANCE = 1.25
-_WHOLE = (Setting.LIVE, Setting.REAL)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def with_measurements(cluster: Cluster) -> Measured:
     records = [each for each in found.records if each.setting is not Setting.PRETEND and each.ended_at]
     notes = [f"A drill record is left out. {problem}" for problem in found.problems]
     swaps = _Records(cluster, [each for each in records if each.drill is Drill.NODE_SWAP])
-    floors = [swaps.times([None], [Setting.BESIDE, *_WHOLE]), _journal_times(cluster, notes)]
+    floors = [swaps.times([None]), _journal_times(cluster, notes)]
     swap_s = max((each.mean for each in floors if each), key=lambda figure: figure.value, default=None)
     workloads = tuple(
         _restarting(each, swaps, swap_s, notes) if isinstance(each, Training) else each
@@ -78,21 +78,30 @@ class _Records:
     cluster: Cluster
     records: Sequence[DrillRecord]
 
-    def times(self, workloads: Iterable[str | None], settings: Sequence[Setting]) -> _Times | None:
-        """A slow recovery counts though its drill failed: that may be why."""
-        wanted = set(workloads)
-        timed = [
-            (record, seconds)
-            for record in self.records
-            if record.setting in settings
-            and (
-                seconds := [
-                    each.recovery_s
-                    for each in record.measurements
-                    if each.workload in wanted and each.recovery_s is not None
-                ]
-            )
-        ][-NEWEST:]
+    @property
+    def whole(self) -> _Records:
+        """Those that passed on production."""
+        passed = (each for each in self.records if each.outcome is Outcome.PASSED)
+        return replace(self, records=[each for each in passed if each.setting.on_production])
+
+    @property
+    def beside(self) -> _Records:
+        return replace(self, records=[each for each in self.records if each.setting is Setting.BESIDE])
+
+    def on_production(self, workload: str, planned_s: float) -> _Times | None:
+        """One that did not pass counts only where it was slower than the passes, or else than the plan."""
+        passes = self.whole.times([workload])
+        bar_s = max(passes.seconds) if passes else planned_s
+        kept = [
+            each
+            for each in self.records
+            if each.setting.on_production
+            and (each.outcome is Outcome.PASSED or max(_seconds(each, [workload]), default=0) > bar_s)
+        ]
+        return replace(self, records=kept).times([workload])
+
+    def times(self, workloads: Sequence[str | None]) -> _Times | None:
+        timed = [(it, seconds) for it in self.records if (seconds := _seconds(it, workloads))][-NEWEST:]
         if not timed:
             return None
         last = timed[-1][0]
@@ -101,6 +110,11 @@ class _Records:
             f"the last of {last.started_at:%Y-%m-%d}, {last.setting.label}"
         )
         return _Times(tuple(each for _, seconds in timed for each in seconds), source)
+
+
+def _seconds(record: DrillRecord, workloads: Sequence[str | None]) -> list[float]:
+    own = (each.recovery_s for each in record.measurements if each.workload in workloads)
+    return [each for each in own if each is not None]
 
 
 def _journal_times(cluster: Cluster, notes: list[str]) -> _Times | None:
@@ -122,7 +136,7 @@ def _journal_times(cluster: Cluster, notes: list[str]) -> _Times | None:
 
 
 def _restarting(job: Training, swaps: _Records, floor: Figure[float] | None, notes: list[str]) -> Training:
-    planned, whole = job.restart_s, swaps.times([job.name], _WHOLE)
+    planned, whole = job.restart_s, swaps.on_production(job.name, job.restart_s.value)
     measured = whole.mean if whole else floor if floor and floor.value > planned.value else None
     if measured is None:
         return job
@@ -147,7 +161,7 @@ def _recovering(sites: Sites, losses: _Records, notes: list[str]) -> Sites:
     if planned.given:
         notes += _contradictions(sites, planned.value, by_workload)
         return sites
-    if len(by_workload) == len(names) and (everything := losses.times(names, _WHOLE)):
+    if len(by_workload) == len(names) and (everything := losses.whole.times(names)):
         ends = [figure.value for figure in by_workload.values()]
         planned = replace(
             everything.span, value=Range(min(it.low for it in ends), max(it.high for it in ends))
@@ -157,9 +171,9 @@ def _recovering(sites: Sites, losses: _Records, notes: list[str]) -> Sites:
 
 
 def _recovery(workload: str, planned: Range, losses: _Records) -> Figure[Range] | None:
-    if whole := losses.times([workload], _WHOLE):
+    if whole := losses.on_production(workload, planned.high):
         return whole.span
-    floor = losses.times([workload], [Setting.BESIDE])
+    floor = losses.beside.times([workload])
     if floor is None or floor.span.value.high <= planned.high:
         return None
     source = f"{floor.source}; losing the site would take longer"

@@ -31,6 +31,10 @@ def print_schedule(drills: Sequence[Scheduled]) -> None:
     for each in drills:
         if each.why_not:
             terminal.say(f"{each.drill} does not apply: {each.why_not}.")
+        elif each.governed_by:
+            terminal.say(f"{each.drill} is due every {_every(each)} for the profile {each.governed_by}.")
+        if each.due and each.last and each.last.is_rehearsal:
+            terminal.say(f"{each.drill}: {_rehearsal(each.last)}")
     terminal.say("`spareplan drill run NAME --dry-run` shows what one would do.")
 
 
@@ -65,8 +69,8 @@ def print_record(record: DrillRecord) -> None:
         terminal.say(_unit(unit))
         for finding in unit.findings:
             terminal.say(f"  {finding}")
-    if record.setting is Setting.PRETEND:
-        terminal.say("A rehearsal on pretend racks moves no due date, and reaches no plan.")
+    if record.is_rehearsal:
+        terminal.say(_rehearsal(record))
 
 
 def print_drilled(result: Drilled) -> None:
@@ -81,6 +85,12 @@ def print_drilled(result: Drilled) -> None:
         terminal.say(f"Recorded in {' and '.join(result.record_kept_in)}.")
     for warning in result.warnings:
         terminal.say(warning, style="bold")
+
+
+def _rehearsal(record: DrillRecord) -> str:
+    if record.setting is Setting.PRETEND:
+        return "A rehearsal on pretend racks moves no due date, and reaches no plan."
+    return "A rehearsal does not put off the due date or satisfy the audit. Only --real does."
 
 
 def _every(each: Scheduled) -> str:

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from spareplan.fleet.units import DAY, HOUR
 from spareplan.history.drill_records import Outcome, Setting
 from spareplan.recovery.audit.holdings import Holdings
+from spareplan.recovery.drills.schedule import schedule
 from spareplan.spec.audit import AuditTerms, Profile
 from spareplan.spec.drills import Drill
 from spareplan.spec.loading import load_cluster
-from tests.recovery.audit.audited import HELD, copied, drilled, judged, named, restored, site_file
+from tests.recovery.audit.audited import HELD, NOW, copied, drilled, judged, named, restored, site_file
 
 BOTH = ("job", "chat")
 SLOW = 6 * HOUR + 1
@@ -198,6 +199,18 @@ def test_evidence_that_is_lost_never_turns_a_miss_into_a_pass(cluster, losses, d
     # A record that is gone without a trace can be answered for only while the later ones remain.
     newest = sorted(losses, key=lambda record: record.started_at)[data.draw(st.integers(0, len(losses))) :]
     assert passing(judged(cluster, *newest, held=held)) <= passing(before)
+
+
+@given(PROFILES, LOSSES, st.sampled_from([Drill.LOSE_SITE, Drill.POWER]))
+def test_a_drill_that_the_schedule_calls_current_is_one_that_the_audit_finds_met(
+    cluster, profiles, losses, drill
+):
+    site = bound(cluster, *profiles)
+    records = sorted((replace(each, drill=drill) for each in losses), key=lambda each: each.started_at)
+    found = named(judged(site, others=records).drills, drill)
+    listed = next(each for each in schedule(site, records, NOW) if each.drill is drill)
+    assert (listed.every_s, listed.due, listed.governed_by) == (found.every_s, found.due, found.governed_by)
+    assert (listed.standing == "current") == (found.status == "met")
 
 
 @given(LOSSES)

@@ -53,6 +53,22 @@ def test_only_a_pass_on_the_real_site_moves_the_date(site, setting, outcome, day
     assert (swap["standing"], swap["due"], swap["last"]["outcome"]) == ("overdue", str(day(-10)), outcome)
 
 
+def test_a_later_failure_makes_a_drill_due_now(site):
+    recorded(site.folder, "node-swap", days_ago=4)
+    recorded(site.folder, "node-swap", "live", "failed")
+    assert listed(site)["node-swap"]["standing"] == "due"
+
+
+def test_the_list_says_what_the_audit_will_ask_for(site):
+    profile = {"name": "contract", "drills_every": {"restore": "7d"}}
+    site.describe(sites={"standby": {"name": "ridge"}}, audit={"profiles": [profile]})
+    recorded(site.folder, "lose-site", "beside")
+    assert listed(site)["lose-site"]["standing"] == "due"
+    said = site.cli("list").out
+    assert "restore is due every 7 d for the profile contract." in said
+    assert "lose-site: A rehearsal does not put off the due date or satisfy the audit." in said
+
+
 def test_the_file_sets_the_intervals_and_the_folder(site):
     site.describe(drills={"records": "kept/drill-records", "every": {"node_swap": "2w", "restore": "never"}})
     recorded(site.folder / "kept", "node-swap", days_ago=4)

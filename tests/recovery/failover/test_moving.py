@@ -1,5 +1,7 @@
 """Failover and failback on pretend racks, with folder stores."""
 
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -8,9 +10,13 @@ import time
 
 import pytest
 
+from spareplan.checkpoints.stores import open_store
 from spareplan.history.drill_records import read_records
 from spareplan.recovery.failover import jobs
 from spareplan.recovery.failover.detached import SPAREPLAN
+from spareplan.recovery.runbooks.executor import execute
+from spareplan.recovery.runbooks.operator import Operator
+from spareplan.recovery.runbooks.steps import Manual, Runbook, Step
 from spareplan.spec.loading import load_cluster
 from tests.labs.slurm import wait_until
 
@@ -165,6 +171,20 @@ def test_a_job_that_fails_at_the_standby_is_no_recovery(sites, spareplan):
     assert (record["outcome"], record["measurements"][0]["recovery_s"]) == ("failed", None)
     assert "pretrain has stopped at ridge" in record["steps"][-1]["detail"]
     assert spareplan("failover", "--abandon", "--yes", "--json").json["record"]["outcome"] == "abandoned"
+
+
+@pytest.mark.parametrize("drill", ["failover", "failback"])
+def test_a_real_loss_during_an_unfinished_drill_is_told_what_to_type(sites, cli, drill):
+    sites.save(10)
+    store, ada = open_store(str(sites.folder / "ridge-store")), Operator("Ada", yes=True)
+    execute(
+        Runbook(drill, (Step("wait", Manual("Wait.", "operations")),)), [], store, ada, given={"drill": True}
+    )
+    told = cli("failover", "--dry-run", "--cluster", sites.file).err
+    assert f"the {drill} drill that Ada began" in told
+    abandon, again = (shlex.split(each) for each in re.findall("`spareplan (.*?)`", told)[:2])
+    assert cli(*abandon).err.count("error") == 0
+    assert "Ada" not in cli(*again, "--dry-run").err
 
 
 def test_only_the_job_as_it_was_in_earlier_epochs_is_taken_for_a_zombie(sites):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from spareplan.fleet.errors import UnreachableError
 from spareplan.history.drill_records import DrillRecord
 from spareplan.planning.sites.checks import check as checks
 from spareplan.planning.sites.site_plan import HazardRate
@@ -65,6 +66,7 @@ class Audit:
     """Oldest first."""
     problems: tuple[str, ...]
     """What could not be read."""
+    _unreachable: bool
 
     def __post_init__(self) -> None:
         passed = not self.problems and all(finding.status.passes for finding in self.findings)
@@ -77,7 +79,9 @@ class Audit:
 
     @property
     def exit_status(self) -> int:
-        return int(not self.passed)
+        """A known miss outranks a store that did not answer, lest a retry be all that follows."""
+        missed = any(finding.status is Status.MISSED for finding in self.findings)
+        return UnreachableError.exit_status if self._unreachable and not missed else int(not self.passed)
 
 
 def audit(cluster: Cluster, at: datetime | None = None) -> Audit:
@@ -112,6 +116,7 @@ def judge(cluster: Cluster, found: Gathered) -> Audit:
         people=cluster.on_call,
         records=found.records.records,
         problems=(*found.records.problems, *unread, *planned.problems),
+        _unreachable=found.unreachable,
     )
 
 

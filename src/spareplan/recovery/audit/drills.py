@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 from spareplan.fleet import words
-from spareplan.history.drill_records import DrillRecord, Setting
+from spareplan.history.drill_records import DrillRecord
 from spareplan.recovery.audit.findings import Evidence, Repeated, Status
 from spareplan.recovery.audit.limits import Limits
-from spareplan.recovery.audit.weighing import THE_REAL_SITE, Verdict, due_after, unless_passed, weigh
-from spareplan.recovery.drills.schedule import why_not
+from spareplan.recovery.audit.weighing import Verdict, unless_passed, weigh
+from spareplan.recovery.drills.schedule import due_after, due_date, why_not
 from spareplan.spec.cluster import Cluster
 from spareplan.spec.drills import Drill
 
@@ -24,7 +24,7 @@ def drill_findings(
         own = [record for record in records if record.drill is drill]
         verdict, due = _excused(cluster, limits, drill), None
         if verdict is None:
-            verdict, due = _standing(drill, own, every_s, today)
+            verdict, due = _standing(own, every_s, today), due_date(own, every_s, today)
         yield Repeated(
             name=drill.value,
             title=drill.label,
@@ -48,9 +48,7 @@ def _excused(cluster: Cluster, limits: Limits, drill: Drill) -> Verdict | None:
     return Verdict(Status.NOT_APPLICABLE, f"Not held: {reason}.")
 
 
-def _standing(
-    drill: Drill, records: Sequence[DrillRecord], every_s: float, today: date
-) -> tuple[Verdict, date]:
+def _standing(records: Sequence[DrillRecord], every_s: float, today: date) -> Verdict:
     def judge(record: DrillRecord) -> Verdict:
         if unfinished := unless_passed(record):
             return unfinished
@@ -59,9 +57,4 @@ def _standing(
             return Verdict(Status.MISSED, f"Overdue by {words.count(late, 'day')}.")
         return Verdict(Status.MET, record.summary)
 
-    proving = THE_REAL_SITE if drill is Drill.LOSE_SITE else THE_REAL_SITE | {Setting.BESIDE}
-    verdict = weigh(records, judge, proving) or Verdict(Status.UNPROVEN, "No record of it was found.")
-    record = verdict.record
-    if record and record.setting in proving and not unless_passed(record):
-        return verdict, due_after(record.started_at, every_s)
-    return verdict, today
+    return weigh(records, judge) or Verdict(Status.UNPROVEN, "No record of it was found.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from spareplan.checkpoints.stores import Store
-from spareplan.fleet.errors import SpareplanError
+from spareplan.fleet.errors import SpareplanError, UnreachableError
 from spareplan.history.drill_records import Records
 from spareplan.planning.checkpoints import plan_checkpoints
 from spareplan.planning.inputs import settle
@@ -38,6 +38,8 @@ class Gathered:
     held: Holdings | str
     """Or a sentence on why the standby's store was not read."""
     planned: Planned
+    unreachable: bool = False
+    """The store did not answer."""
 
 
 def gather(cluster: Cluster, at: datetime | None) -> Gathered:
@@ -45,14 +47,14 @@ def gather(cluster: Cluster, at: datetime | None) -> Gathered:
     until = at or datetime.now(UTC) + CLOCK_SKEW
     store: Store | None = None
     held: Holdings | str = "The file names no store at the standby."
-    problems = []
+    problems, unreachable = [], False
     try:
         store = standby_store(cluster)
         if store is not None:
             store.check()
             held = read_holdings(store, [job.runs for job in stored_jobs(cluster)], until)
     except SpareplanError as error:
-        held = "The standby's store could not be read."
+        held, unreachable = "The standby's store could not be read.", isinstance(error, UnreachableError)
         problems.append(f"The standby's store could not be read: {error}")
     now = at or datetime.now(UTC)
     kept = read_kept(cluster, None if problems else store)
@@ -60,7 +62,7 @@ def gather(cluster: Cluster, at: datetime | None) -> Gathered:
     if at is None:
         problems += [f"The record {it.id} is dated in the future." for it in kept.records if it not in known]
     records = Records(known, (*problems, *kept.problems))
-    return Gathered(now, store.address if store else None, records, held, _planned(cluster, now))
+    return Gathered(now, store.address if store else None, records, held, _planned(cluster, now), unreachable)
 
 
 def _planned(cluster: Cluster, now: datetime) -> Planned:

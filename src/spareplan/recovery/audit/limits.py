@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from spareplan.fleet.units import YEAR
+from spareplan.recovery.drills import schedule
 from spareplan.spec.audit import Profile
 from spareplan.spec.drills import Drill
 from spareplan.spec.sites import Objective
@@ -40,10 +41,7 @@ class Limits:
         return self._objective(workload, lambda source: source.lost_work_s)
 
     def interval(self, drill: Drill) -> tuple[float, str | None]:
-        """Infinite for a drill that the file turns off and no profile asks for."""
-        asked = (Limit(each.drills_every_s.get(drill), each.name) for each in self.profiles)
-        limit = strictest((*asked, Limit(self.every_s[drill])))
-        return limit.value or self.every_s[drill], limit.profile
+        return schedule.interval(drill, self.every_s[drill], self.profiles)
 
     def fresh_s(self, drill: Drill) -> float:
         """How long this drill's results count. Turning it off does not make the last one good for ever."""

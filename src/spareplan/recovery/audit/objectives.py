@@ -12,7 +12,8 @@ from spareplan.history.drill_records import DrillRecord
 from spareplan.planning.sites.recovery import Recovery
 from spareplan.recovery.audit.findings import Evidence, Status, Timed
 from spareplan.recovery.audit.limits import Limit, Limits
-from spareplan.recovery.audit.weighing import THE_REAL_SITE, Verdict, due_after, unless_passed, weigh
+from spareplan.recovery.audit.weighing import Verdict, unless_passed, weigh
+from spareplan.recovery.drills.schedule import due_after
 from spareplan.spec.cluster import Inference, Workload
 from spareplan.spec.drills import Drill
 
@@ -53,7 +54,7 @@ class _Aim:
 
     def finding(self, losses: Sequence[DrillRecord], planned_s: Range | None) -> Timed:
         never = Verdict(Status.UNPROVEN, "Not measured: no record of losing the site was found.")
-        verdict = weigh(losses, self._judge, THE_REAL_SITE) or never
+        verdict = weigh(losses, self._judge) or never
         measured_s = self._figure(verdict.record)[0] if verdict.record else None
         stateless = self.name == _LOST_WORK and isinstance(self.workload, Inference)
         # A failover records 0 for a service because it keeps no state, and not because it counted.

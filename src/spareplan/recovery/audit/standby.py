@@ -13,7 +13,7 @@ from spareplan.recovery.audit.findings import Evidence, F, Repeated, Status, Tim
 from spareplan.recovery.audit.holdings import Holdings
 from spareplan.recovery.audit.limits import Limits
 from spareplan.recovery.audit.objectives import against
-from spareplan.recovery.audit.weighing import due_after
+from spareplan.recovery.drills.schedule import due_after
 from spareplan.spec.cluster import Cluster, Training
 from spareplan.spec.drills import Drill
 

@@ -6,14 +6,12 @@ where there is nothing else.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
 
 from spareplan.history.drill_records import DrillRecord, Outcome, Setting
 from spareplan.recovery.audit.findings import Status
 
-THE_REAL_SITE = frozenset({Setting.LIVE, Setting.REAL})
 _TELLING = (Status.MISSED, Status.MET, Status.REHEARSED, Status.UNPROVEN, Status.NOT_APPLICABLE)
 
 
@@ -24,18 +22,16 @@ class Verdict:
     record: DrillRecord | None = None
 
 
-def weigh(
-    records: Sequence[DrillRecord], judge: Callable[[DrillRecord], Verdict], proving: Collection[Setting]
-) -> Verdict | None:
-    """`records` are oldest first, and only those of a `proving` setting can be met."""
+def weigh(records: Sequence[DrillRecord], judge: Callable[[DrillRecord], Verdict]) -> Verdict | None:
+    """`records` are of one drill, oldest first."""
 
     def judged(record: DrillRecord) -> Verdict:
         verdict = replace(judge(record), record=record)
-        return verdict if record.setting in proving else _as_rehearsal(verdict, record.setting)
+        return _as_rehearsal(verdict, record.setting) if record.is_rehearsal else verdict
 
     heard: list[Verdict] = []
     for record in reversed([each for each in records if each.setting is not Setting.PRETEND] or records):
-        if record.setting in proving:
+        if not record.is_rehearsal:
             heard.append(judged(record))
             break
         if not heard:
@@ -52,11 +48,6 @@ def unless_passed(record: DrillRecord) -> Verdict | None:
         ending = "was abandoned" if record.outcome is Outcome.ABANDONED else "proved nothing"
         return Verdict(Status.UNPROVEN, f"It {ending}: {record.summary}")
     return None
-
-
-def due_after(moment: datetime, every_s: float) -> date:
-    """The last day on which a result still counts."""
-    return (moment + timedelta(seconds=every_s)).date()
 
 
 def _as_rehearsal(verdict: Verdict, setting: Setting) -> Verdict:

@@ -30,6 +30,10 @@ Tell = Callable[[str], None]
 _SETTLES_WITHIN_S = 15 * MINUTE
 _UNFIT = frozenset({"ups-warning"})
 """Such as a bypass or a worn battery, with which an open feed would drop the load."""
+_UNGUARDED = (
+    ". Meanwhile `serve` is paused for the whole cluster: a fault in any rack gets advice only, "
+    "so somebody must watch the alarms"
+)
 _PREPARE = "Tell whoever is on call, and check that every job has a recent checkpoint."
 
 
@@ -84,7 +88,9 @@ def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) ->
         return {"paused": paused}
 
     watch = Watch(units, load_rules(cluster.health.rules), tell, abort)
-    pausing = PlainAction("pause-serve", "Pause `serve`, until the drill ends or a limit is crossed", pause)
+    pausing = PlainAction(
+        "pause-serve", "Pause `serve` for every rack, until the drill ends or its units cross a limit", pause
+    )
     serve = " Check that `spareplan status`, where `serve` runs, shows it paused." * cluster.health.act
     which = f"one unit of {unit.name}" if unit.count > 1 else unit.name
     checklist = {
@@ -100,7 +106,7 @@ def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) ->
         [*_actions(watch), pausing],
         lambda _: cooling_verdict(units),
         cluster.sites.primary.name if cluster.sites else None,
-        harm=f"has {which} switched off under load{alone}",
+        harm=f"has {which} switched off under load{alone}{_UNGUARDED * cluster.health.act}",
         if_stopped=f"Make sure that {unit.name} is on.",
         watch=watch.running,
     )

@@ -24,7 +24,8 @@ def power_verdict(units: Sequence[Watched]) -> Verdict:
     doubts = list(_silences(units))
     doubts += [f"{each.subject} never went on battery" for each in units if not battery_spells(each.readings)]
     doubts += ["A UPS was still on battery at the end"] * (None in lengths)
-    passed = f"The UPS carried the load, for at most {words.duration(longest_s or 0)} at a time."
+    names = ", ".join(each.unit.name for each in units)
+    passed = f"{names} carried the load, for at most {words.duration(longest_s or 0)} at a time."
     return _verdict(units, doubts, passed, measured)
 
 

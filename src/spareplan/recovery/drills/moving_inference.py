@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from spareplan.fleet.errors import InputError, quoted, suggest
+from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
 from spareplan.fleet.units import MINUTE
 from spareplan.history.drill_records import Measurement, Outcome
 from spareplan.recovery.drills.changes import TrafficMoved
@@ -16,9 +16,12 @@ from spareplan.recovery.runbooks.facts import literal
 from spareplan.recovery.runbooks.results import Run
 from spareplan.recovery.runbooks.steps import Call, Manual, Step, step_name
 from spareplan.recovery.serving.actions import AWAIT_REQUESTS, CHECK_WEIGHTS, MOVE_TRAFFIC, serving_actions
+from spareplan.recovery.serving.asking import ask_front
 from spareplan.spec.cluster import Cluster
+from spareplan.spec.serving import Service
 
 _USUAL_TIMEOUT_S = 15 * MINUTE
+_LOOK_AGAIN_S = 0.2
 
 
 def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
@@ -32,37 +35,71 @@ def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
         )
     names = [request.workload] if request.workload else names
     home, away, listed = services[0].primary.name, services[0].standby.name, ", ".join(names)
+    timeout_s = request.timeout_s or _USUAL_TIMEOUT_S
+    zone = _Zone([each for each in services if each.name in names])
 
     def each(label: str, action: str, site: str | None) -> Iterator[Step]:
         for name in names:
             parameters = {"service": literal(name)} | ({"site": literal(site)} if site else {})
-            yield Step(
-                step_name(label, name), Call(action, parameters), request.timeout_s or _USUAL_TIMEOUT_S
-            )
+            yield Step(step_name(label, name), Call(action, parameters), timeout_s)
 
     def by_hand(name: str, instruction: str) -> Step:
         return Step(name, Manual(literal(instruction), "operations"))
 
     steps = [
+        Step("read-front", Call("read-front"), timeout_s),
         *each("ready", CHECK_WEIGHTS, away),
         *each("move", MOVE_TRAFFIC, away),
         *each("moved", AWAIT_REQUESTS, away),
         by_hand("lose-zone", f"Power off or cut off the zone of {home} that serves {listed}."),
+        Step("await-loss", Call("await-loss"), timeout_s),
         *each("still-served", AWAIT_REQUESTS, away),
         by_hand("restore-zone", "Bring the zone back."),
         *each("back", CHECK_WEIGHTS, home),
         Step("put-back", Call("put-back")),
         *each("served", AWAIT_REQUESTS, None),
     ]
-    put_back = PlainAction("put-back", "Return the traffic", lambda _: {"undone": len(changes.undo())})
+    own = [
+        PlainAction("read-front", f"Stop here unless HAProxy sends traffic to {home} as usual", zone.read),
+        PlainAction("await-loss", f"Wait until HAProxy has lost a server at {home}", zone.await_loss),
+        PlainAction("put-back", "Return the traffic", lambda _: {"undone": len(changes.undo())}),
+    ]
     return Exercise(
         steps,
-        [*(_Noted(action, changes) for action in serving_actions(cluster)), put_back],
+        [*(_Noted(action, changes) for action in serving_actions(cluster)), *own],
         lambda run: _judge(run, names, away),
         away,
-        harm=f"moves the live traffic of {listed} to {away}",
+        harm=f"moves the live traffic of {listed} to {away}, and has a zone of {home} taken away",
         if_stopped=f"Make sure that the zone of {home} is back.",
     )
+
+
+class _Zone:
+    """The primary's servers as HAProxy sees them, since a person's word does not show that any was lost."""
+
+    def __init__(self, services: Sequence[Service]) -> None:
+        self._services = services
+        self._were_up: dict[str, frozenset[str]] = {}
+
+    def read(self, _: Context) -> Facts:
+        for service in self._services:
+            front = ask_front(service)
+            if front.prefers:
+                # The drill's end would undo that move.
+                hint = f"`spareplan weights traffic {service.name} --back` ends the move."
+                raise SpareplanError(f"somebody has moved the traffic of {service.name}", hint=hint)
+            self._were_up[service.name] = front.up & {server.name for server in service.primary.servers}
+            if not self._were_up[service.name]:
+                raise SpareplanError(f"{service.name} has no server up at {service.primary.name} to lose")
+        return {"up": sum(map(len, self._were_up.values()))}
+
+    def await_loss(self, context: Context) -> Facts:
+        if not self._were_up:
+            raise SpareplanError("no server was seen", hint="The step read-front must come first.")
+        for service in self._services:
+            while self._were_up[service.name] <= ask_front(service).up:
+                context.wait(_LOOK_AGAIN_S)
+        return {}
 
 
 class _Noted:
@@ -92,7 +129,7 @@ def _measurement(run: Run, service: str, site: str) -> Measurement:
         if "moved_at" in step.facts:
             began_at = began_at or step.started_at
         elif began_at and step.facts.get("site") == site and "answered_at" in step.facts:
-            note = f"From the order to move to a request that {site} answered. A service keeps no state."
+            note = f"A planned move, from the order to {site}'s first answer. Noticing a loss is not timed."
             took_s = max(0.0, step.facts["answered_at"] - began_at)
-            return Measurement(workload=service, recovery_s=took_s, lost_work_s=0.0, note=note)
+            return Measurement(workload=service, recovery_s=took_s, lost_work_s=None, note=note)
     return Measurement(workload=service, recovery_s=None, lost_work_s=None, note="It was not seen to move.")

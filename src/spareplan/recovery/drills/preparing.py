@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
-from spareplan.fleet.errors import InputError
+from spareplan.fleet.errors import InputError, quoted
 from spareplan.formats.files import write_atomically
 from spareplan.recovery.drills import facility, moving_inference, networking, rehearsing, restoring, swapping
 from spareplan.recovery.drills.request import Exercise, Request
@@ -21,7 +22,7 @@ from spareplan.spec.drills import Drill
 
 _FOR_ANY = ("drill", "engine", "state_dir", "harm", "timeout_s")
 _TAKES = {
-    Drill.RESTORE: ("workload", "store", "run", "command", "scratch"),
+    Drill.RESTORE: ("workload", "store", "run", "command", "progress", "scratch"),
     Drill.NODE_SWAP: ("workload", "run", "progress", "fail", "options", "scratch"),
     Drill.POWER: ("units",),
     Drill.COOLING: ("units",),
@@ -43,6 +44,11 @@ def check(cluster: Cluster, request: Request) -> None:
         if getattr(request, name):
             flag = _FLAGS.get(name, f"--{name}")
             raise InputError(f"the drill {drill} takes no {flag}", hint="Leave it out.")
+    try:
+        re.compile(request.progress)
+    except (re.error, OverflowError, RecursionError) as error:
+        problem = f"{quoted(request.progress)} is not a regular expression: {error}"
+        raise InputError(problem, path="--progress", hint=r"Write it like 'step \d+ loss'.") from None
 
 
 def prepare(cluster: Cluster, request: Request, changes: Changes, tell: Callable[[str], None]) -> Exercise:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.history.drill_records import Measurement, Outcome, UnitRecord
 from spareplan.recovery.runbooks.actions import Action, Context, Facts
 from spareplan.recovery.runbooks.results import Run
 from spareplan.recovery.runbooks.steps import Step
+from spareplan.spec.cluster import Cluster, Training
 from spareplan.spec.drills import Drill
 from spareplan.spec.section import Section
 
@@ -41,6 +43,19 @@ class Request:
     units: tuple[str, ...] = ()
     timeout_s: float | None = None
     """For each step that waits."""
+
+    def trained(self, cluster: Cluster) -> list[str]:
+        """The cluster's training workloads. Raises if `workload` is none of them."""
+        names = [each.name for each in cluster.workloads if isinstance(each, Training)]
+        if self.workload and self.workload not in names:
+            problem = f"there is no training workload {quoted(self.workload)}"
+            raise InputError(problem, hint=suggest(self.workload, names))
+        return names
+
+    def progress_of(self, workload: str | None, cluster: Cluster) -> str:
+        """The line that shows a step: as asked, or else the job's own."""
+        jobs = cluster.failover.primary.jobs if cluster.failover else ()
+        return self.progress or next((job.progress for job in jobs if job.name == workload), "")
 
 
 @dataclass(frozen=True)

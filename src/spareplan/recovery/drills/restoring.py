@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -14,12 +15,13 @@ from spareplan.checkpoints.restoring.choice import Wanted
 from spareplan.checkpoints.restoring.restore import newest
 from spareplan.engines.runs.processes import Process
 from spareplan.fleet import words
-from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.fleet.errors import InputError, SpareplanError
 from spareplan.fleet.units import HOUR
 from spareplan.history.drill_records import Measurement, Outcome
 from spareplan.recovery.drills.changes import ProcessStarted
 from spareplan.recovery.drills.keeping import standby_address
 from spareplan.recovery.drills.request import Exercise, Request, Verdict
+from spareplan.recovery.drills.step_counting import STEPS, StepCounter, judge_steps
 from spareplan.recovery.drills.undoing import Changes
 from spareplan.recovery.failover.detached import SPAREPLAN
 from spareplan.recovery.failover.jobs import POLL_S
@@ -28,11 +30,11 @@ from spareplan.recovery.runbooks.facts import literal
 from spareplan.recovery.runbooks.results import Run
 from spareplan.recovery.runbooks.steps import Call, Step, step_name
 from spareplan.spec import values as v
-from spareplan.spec.cluster import Cluster, Training
-from spareplan.spec.health_keys import Arguments
+from spareplan.spec.cluster import Cluster
 from spareplan.spec.section import Section
 
 _USUAL_TIMEOUT_S = 4 * HOUR
+_READ_BYTES = 1 << 20
 _HOW_TO_TRAIN = "-- python train.py --folder {checkpoints} --steps {step+100}"
 
 
@@ -40,7 +42,7 @@ class _Parameters(Section):
     store: v.FilePath
     workload: v.Name | None = None
     run: v.Name | None = None
-    command: Arguments = ()
+    command: v.Arguments = ()
 
 
 def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
@@ -60,20 +62,19 @@ def exercise(cluster: Cluster, request: Request, changes: Changes) -> Exercise:
                 Call(_TestRestore.name, parameters),
                 request.timeout_s or _USUAL_TIMEOUT_S,
                 repeatable=True,
-                comment="`command` trains 100 steps from the checkpoint. Without one, the drill cannot pass.",
+                comment=f"`command` trains {STEPS} steps from the checkpoint. The drill needs one to pass.",
             )
         )
-    standby = cluster.sites and cluster.sites.standby
-    return Exercise(steps, [_TestRestore(request, changes)], _judge, standby.name if standby else None)
+    standby = cluster.sites.standby if cluster.sites and not request.store else None
+    return Exercise(
+        steps, [_TestRestore(cluster, request, changes)], _judge, standby.name if standby else None
+    )
 
 
 def _runs(cluster: Cluster, request: Request) -> Mapping[str | None, str]:
     """Each workload with its run in the store. Of several, a nameless run could be any."""
-    trained = [each.name for each in cluster.workloads if isinstance(each, Training)]
+    trained = request.trained(cluster)
     moved = [job.name for job in cluster.failover.standby.jobs] if cluster.failover else []
-    if request.workload and request.workload not in trained:
-        problem = f"there is no training workload {quoted(request.workload)}"
-        raise InputError(problem, hint=suggest(request.workload, trained))
     if name := request.workload or (trained[0] if len(trained) == 1 else ""):
         return {name: request.run or (name if name in moved else "")}
     if request.run or not moved:
@@ -83,6 +84,7 @@ def _runs(cluster: Cluster, request: Request) -> Mapping[str | None, str]:
 
 @dataclass(frozen=True)
 class _TestRestore:
+    cluster: Cluster
     request: Request
     changes: Changes
     name: str = "test-restore"
@@ -99,26 +101,54 @@ class _TestRestore:
         saved_at = newest([store], Wanted(run=run)).saved_at
         flags = {"run": run, "scratch": self.request.scratch}
         options = [f"--{flag}={value}" for flag, value in flags.items() if value]
-        test = self._in_own_process([*options, "--", store, *command], context)
+        counter = StepCounter(self.request.progress_of(given.workload, self.cluster))
+
+        def hear(line: str) -> None:
+            counter.read(line)
+            context.tell(line)
+
+        test = self._in_own_process([*options, "--", store, *command], context, hear)
         if not test["passed"]:
             raise SpareplanError(test["reason"])
         facts = {key: test[key] for key in ("name", "step", "copy_id", "restore_s", "resume_s")}
+        if command:
+            facts["steps"], facts["training"] = judge_steps(counter, test["step"])
         return facts | {"workload": given.workload, "age_s": (began - saved_at).total_seconds()}
 
-    def _in_own_process(self, arguments: list[str], context: Context) -> dict[str, Any]:
+    def _in_own_process(
+        self, arguments: list[str], context: Context, hear: Callable[[str], None]
+    ) -> dict[str, Any]:
         """So that it can be stopped in the middle of a download, and still frees its scratch space."""
-        with tempfile.TemporaryFile() as result:
+        with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as output:
             command = [*SPAREPLAN, "ckpt", "test-restore", "--json", *arguments]
-            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=result, process_group=0)
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=result, stderr=output, process_group=0
+            )
             with self.changes.making(ProcessStarted(Process.of(child.pid))):
                 pass
+            heard = 0
             while child.poll() is None:
                 context.wait(POLL_S)
+                heard = _relay(output.fileno(), heard, hear, ended=False)
+            _relay(output.fileno(), heard, hear, ended=True)
             result.seek(0)
             try:
                 return dict(json.load(result))
             except ValueError:
                 raise SpareplanError(f"`ckpt test-restore` ended with status {child.returncode}") from None
+
+
+def _relay(output: int, start: int, hear: Callable[[str], None], *, ended: bool) -> int:
+    """The whole lines from `start` on. Returns where they end."""
+    while text := os.pread(output, _READ_BYTES, start):
+        length = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if not length and not ended and len(text) < _READ_BYTES:
+            break
+        lines = text[:length] or text
+        for line in lines.decode(errors="replace").splitlines():
+            hear(line)
+        start += len(lines)
+    return start
 
 
 def _judge(run: Run) -> Verdict:
@@ -132,19 +162,20 @@ def _judge(run: Run) -> Verdict:
             f"{names} restored bit for bit, but nothing was trained. Add a command, like {_HOW_TO_TRAIN}"
         )
         return Verdict(Outcome.UNKNOWN, summary, measurements)
-    return Verdict(
-        Outcome.PASSED, f"{names} restored bit for bit, and training went on from it.", measurements
-    )
+    outcomes = {Outcome(test["steps"]) for test in tests}
+    outcome = next(each for each in (Outcome.FAILED, Outcome.UNKNOWN, Outcome.PASSED) if each in outcomes)
+    summary = " ".join(f"{test['name']} restored bit for bit, {test['training']}." for test in tests)
+    return Verdict(outcome, summary, measurements)
 
 
 def _measurement(test: Facts) -> Measurement:
     restore_s, resume_s, age_s = test["restore_s"], test["resume_s"], test["age_s"]
     note = f"The restore took {words.duration(restore_s)}, and "
-    note += "nothing was trained. " if resume_s is None else f"the training {words.duration(resume_s)}. "
+    note += "nothing was trained. " if resume_s is None else f"the command {words.duration(resume_s)}. "
     note += "Lost work is the checkpoint's age." if age_s >= 0 else "The checkpoint is dated in the future."
     return Measurement(
         workload=test["workload"],
-        recovery_s=None if resume_s is None else restore_s + resume_s,
+        recovery_s=restore_s + resume_s if test.get("steps") == Outcome.PASSED else None,
         lost_work_s=age_s if age_s >= 0 else None,
         note=note,
     )

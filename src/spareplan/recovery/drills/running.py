@@ -77,14 +77,11 @@ class _Sitting:
         self._cluster, self._exercise, self._operator, self._ledger = cluster, exercise, operator, ledger
         self._store = standby_store(cluster)
         now, engine = datetime.now(UTC), exercise.engine or request.engine
+        setting = Setting.LIVE if exercise.harm else Setting.BESIDE
         self._record = DrillRecord(
             id=new_id(request.drill, now),
             drill=request.drill,
-            setting=Setting.PRETEND
-            if engine == "local"
-            else Setting.LIVE
-            if exercise.harm
-            else Setting.BESIDE,
+            setting=Setting.PRETEND if engine == "local" else setting,
             outcome=Outcome.ABANDONED,
             summary="It has not ended: it still runs, or its process died.",
             cluster=cluster.name,
@@ -167,6 +164,8 @@ def _confirmed(cluster: Cluster, request: Request, operator: Operator, harm: str
         )
         if operator.ask(question).strip() != cluster.name:
             raise DeclinedError("that is not the cluster's name, so nothing was done")
+    else:
+        operator.tell(f"This drill harms production: it {harm}.")
     return replace(operator, yes=True)
 
 

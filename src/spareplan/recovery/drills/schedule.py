@@ -1,4 +1,4 @@
-"""When each drill is due. Only a pass on the real site resets the date, and one never passed is due now."""
+"""When each drill is due. The audit asks here too, so that keeping to the calendar satisfies it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from enum import StrEnum
 
-from spareplan.history.drill_records import DrillRecord
+from spareplan.history.drill_records import DrillRecord, Outcome, Setting
+from spareplan.spec.audit import Profile
 from spareplan.spec.cluster import Cluster, Inference, Training
 from spareplan.spec.drills import Drill
 
@@ -18,7 +19,7 @@ CLOCK_SKEW = timedelta(hours=1)
 class Standing(StrEnum):
     CURRENT = "current"
     DUE = "due"
-    """Due today, or never passed."""
+    """Due today, or with no pass that stands."""
     OVERDUE = "overdue"
     NOT_APPLICABLE = "not-applicable"
 
@@ -28,6 +29,8 @@ class Scheduled:
     drill: Drill
     title: str
     every_s: float
+    governed_by: str | None
+    """The audit's profile that sets the interval. None when the file's own does."""
     standing: Standing
     due: date | None
     """In UTC. None for a drill that does not apply."""
@@ -36,7 +39,7 @@ class Scheduled:
     last: DrillRecord | None
     """The newest record, whatever came of it."""
     last_passed: DrillRecord | None
-    """The newest that counts, which may be a rehearsal beside production: see its `setting`."""
+    """The newest pass that was no rehearsal."""
 
 
 def schedule(cluster: Cluster, records: Sequence[DrillRecord], now: datetime) -> tuple[Scheduled, ...]:
@@ -64,16 +67,40 @@ def why_not(cluster: Cluster, drill: Drill) -> str | None:
     return None
 
 
+def interval(drill: Drill, own_s: float, profiles: Sequence[Profile]) -> tuple[float, str | None]:
+    """The shortest, and the profile that asks for it. Infinite for a drill that nobody wants."""
+    asked = [(each.drills_every_s[drill], each.name) for each in profiles if drill in each.drills_every_s]
+    return min([*asked, (own_s, None)], key=lambda limit: limit[0])
+
+
+def due_after(moment: datetime, every_s: float) -> date:
+    """The last day on which a result still counts."""
+    return (moment + timedelta(seconds=every_s)).date()
+
+
+def due_date(records: Sequence[DrillRecord], every_s: float, today: date) -> date:
+    """Of one drill, from its records. A pass stands until a later try does not pass or a rehearsal fails."""
+    if (passed := _last_passed(records)) is None:
+        return today
+    tried = [each for each in records if each.setting is not Setting.PRETEND]
+    latest = next(each for each in reversed(tried) if not each.is_rehearsal)
+    due = due_after(passed.started_at, every_s)
+    return due if latest is passed and tried[-1].outcome is not Outcome.FAILED else min(due, today)
+
+
+def _last_passed(records: Sequence[DrillRecord]) -> DrillRecord | None:
+    passes = (each for each in reversed(records) if each.outcome is Outcome.PASSED and each.ended_at)
+    return next((each for each in passes if not each.is_rehearsal), None)
+
+
 def _scheduled(cluster: Cluster, drill: Drill, records: Sequence[DrillRecord], now: datetime) -> Scheduled:
-    every_s, today = cluster.drills.every_s[drill], now.date()
-    last = records[-1] if records else None
+    every_s, profile = interval(drill, cluster.drills.every_s[drill], cluster.audit.profiles)
     # A record from the future would put the drill off for as long as its clock was wrong.
-    passed = next(
-        (each for each in reversed(records) if each.counts and each.started_at <= now + CLOCK_SKEW), None
-    )
+    past, today = [each for each in records if each.started_at <= now + CLOCK_SKEW], now.date()
     reason = "drills.every turns it off" if math.isinf(every_s) else why_not(cluster, drill)
-    if reason:
-        return Scheduled(drill, drill.label, every_s, Standing.NOT_APPLICABLE, None, reason, last, passed)
-    due = (passed.started_at + timedelta(seconds=every_s)).date() if passed else today
-    standing = Standing.CURRENT if due > today else Standing.DUE if due == today else Standing.OVERDUE
-    return Scheduled(drill, drill.label, every_s, standing, due, None, last, passed)
+    due, standing = None, Standing.NOT_APPLICABLE
+    if not reason:
+        due = due_date(past, every_s, today)
+        standing = Standing.CURRENT if due > today else Standing.DUE if due == today else Standing.OVERDUE
+    last = records[-1] if records else None
+    return Scheduled(drill, drill.label, every_s, profile, standing, due, reason, last, _last_passed(past))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 import time
 from pathlib import Path
 
 from spareplan.fleet import words
-from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
+from spareplan.fleet.errors import InputError, SpareplanError
 from spareplan.fleet.snapshot import NodeState
 from spareplan.fleet.units import HOUR
 from spareplan.history.drill_records import Measurement, Outcome
@@ -30,7 +29,7 @@ from spareplan.recovery.failover.schedulers import state_dir
 from spareplan.recovery.runbooks.actions import Context, Facts
 from spareplan.recovery.runbooks.results import Run
 from spareplan.recovery.runbooks.steps import Call, Step
-from spareplan.spec.cluster import Cluster, Training
+from spareplan.spec.cluster import Cluster
 from spareplan.spec.failover import FailoverSite, SiteJob
 
 _CANARY = ("sleep", "86400")
@@ -59,10 +58,7 @@ class _Swap:
         self._cluster, self._request, self._changes = cluster, request, changes
         self._engine = SiteEngine(request.engine, request.state_dir)
         self._run: WatchedRun | None = None
-        jobs = cluster.failover.primary.jobs if cluster.failover else ()
-        self._progress = request.progress or next(
-            (it.progress for it in jobs if it.name == request.workload), ""
-        )
+        self._progress = request.progress_of(request.workload, cluster)
         roomy = max(cluster.topology.rack_sizes) > _CANARY_SLICE
         self.canary_slice = _CANARY_SLICE if roomy else 1
 
@@ -163,18 +159,10 @@ class _Swap:
 
 
 def _check(cluster: Cluster, request: Request) -> None:
-    trained = [each.name for each in cluster.workloads if isinstance(each, Training)]
-    if request.workload and request.workload not in trained:
-        problem = f"there is no training workload {quoted(request.workload)}"
-        raise InputError(problem, hint=suggest(request.workload, trained))
+    request.trained(cluster)
     if (request.workload or request.progress) and not request.run:
         raise InputError("a canary is no workload, and trains nothing", hint="Name a run with --run.")
     if request.progress and not request.workload:
         raise InputError("a restart is timed for a workload", hint="Name it with --workload.")
     if request.fail and request.engine == "kubernetes":
         raise InputError("on Kubernetes a drill can only cordon a node", hint="Leave out --fail.")
-    try:
-        re.compile(request.progress)
-    except (re.error, OverflowError, RecursionError) as error:
-        problem = f"{quoted(request.progress)} is not a regular expression: {error}"
-        raise InputError(problem, path="--progress", hint=r"Write it like 'step \d+ loss'.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -151,6 +152,8 @@ class _Move:
     def make(self, before: Standing, given: Facts, warnings: list[str]) -> Moved:
         cluster = self.cluster
         store = open_store(section_of(cluster).standby.store)
+        if before.run and _is_open(before.run):
+            warnings += self._about_unfinished(before.run, given)
         runbook = self._runbook(store, warnings)
         for warning in warnings:
             self.operator.tell(f"warning: {warning}")
@@ -167,6 +170,20 @@ class _Move:
             Moved(before.holder, run=run) if self.dry_run else _concluded(cluster, store, run, self.operator)
         )
         return replace(moved, checkpoints=before.checkpoints, warnings=(*warnings, *moved.warnings))
+
+    def _about_unfinished(self, run: Run, given: Facts) -> list[str]:
+        """Whoever reads this may have just lost a site, so it spells out what to type."""
+        file = f"--cluster {shlex.quote(str(self.cluster.path))}"
+        afresh = (
+            f"run `spareplan {self.name} --abandon --yes {file}`, and then `spareplan {self.name} {file}`"
+        )
+        title = f"the {run.runbook}{' drill' * bool(run.given.get('drill'))} that {run.started_by} began"
+        if run.runbook != self.name:
+            hint = f"To give it up, {afresh}. To finish it, run `spareplan {run.runbook} {file}`."
+            raise SpareplanError(f"{title} is unfinished", hint=hint)
+        if run.given.get("drill") and not given["drill"]:
+            return [f"This resumes {title}, with its clock. If this is no drill, {afresh}."]
+        return []
 
     def _runbook(self, store: Store, warnings: list[str]) -> Runbook:
         """A host without the site's file must still be able to act, and to resume."""
