@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Annotated
 
 import typer
+from typer.main import get_command
 
 import spareplan
 from spareplan.cli import (
@@ -80,12 +82,18 @@ def _root(
     """
 
 
+@cache
+def _command() -> Callable[..., object]:
+    """Typer would build every subcommand again for each call, which takes a tenth of a second."""
+    return get_command(app)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(args=arguments, prog_name="spareplan")
+        _command()(args=arguments, prog_name="spareplan")
     except SpareplanError as error:
         for message in (error, *getattr(error, "__notes__", ())):
             note(f"error: {message}")
