@@ -26,7 +26,7 @@ def test_help_imports_nothing_heavy():
     imported = python("-X", "importtime", "-m", "spareplan", "--help", check=True).stderr
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imported.splitlines()}
     assert "typer" in packages
-    assert not packages & {"numpy", "scipy", "pydantic", "numba", "altair", "botocore", "torch", "jinja2"}
+    assert not packages & {"numpy", "scipy", "pydantic", "numba", "vl_convert", "botocore", "torch", "jinja2"}
 
 
 def test_the_public_fit_takes_the_commands_options(shared_data):
