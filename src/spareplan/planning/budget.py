@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from spareplan.fleet.units import HOUR, YEAR
 from spareplan.formulas.failures import time_between_interruptions
-from spareplan.planning.inputs import Inputs, stopping_rate
+from spareplan.planning.inputs import Inputs
+from spareplan.planning.rates import stopping_rate
 
 
 @dataclass(frozen=True)

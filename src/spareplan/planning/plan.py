@@ -13,15 +13,15 @@ from spareplan.fleet.units import DAY
 from spareplan.history.fitting import Fit
 from spareplan.planning.advice import on_kit, on_spares, on_training
 from spareplan.planning.advice.recommendation import Recommendation
-from spareplan.planning.allocation import Allocation, allocate
 from spareplan.planning.assumptions import Assumption, assumptions
 from spareplan.planning.budget import FailureBudget, failure_budget
 from spareplan.planning.checkpoints import Checkpoints, plan_checkpoints
+from spareplan.planning.deliveries import Delivery, delivery, missed_targets
 from spareplan.planning.inputs import Inputs, main_target, settle
 from spareplan.planning.kit import Stock
-from spareplan.planning.slices import SliceChoice, SliceSize, every_size, usual_rack
+from spareplan.planning.slices import SliceSize, every_size, usual_rack
 from spareplan.planning.spares import Spares, plan_spares
-from spareplan.planning.workloads import Settled, settle_workloads
+from spareplan.planning.workloads import Settled, settle_workloads, share_out
 from spareplan.spec.cluster import Cluster, Contact, Inference, Training
 
 if TYPE_CHECKING:
@@ -29,23 +29,6 @@ if TYPE_CHECKING:
     from spareplan.planning.sites.site_plan import SitePlan
 
 _FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """What a workload gets from the cluster as it stands, run as the file says."""
-
-    name: str
-    kind: str
-    nodes: int
-    target: float
-    coverage: float
-    """The share of the time that a job fits, or that a service is available."""
-    goodput: float | None
-    """Work kept over wall time, waits for nodes included."""
-    restart_s: float
-    failover_s: float | None
-    slice_choice: SliceChoice | None
 
 
 @dataclass(frozen=True)
@@ -112,15 +95,6 @@ def plan_from(inputs: Inputs) -> Plan:
     return plan_of(inputs, workloads, spares, checkpoints, allocation.missing_nodes)
 
 
-def share_out(inputs: Inputs, workloads: Sequence[Settled]) -> Allocation:
-    return allocate(
-        [settled.demand for settled in workloads],
-        [settled.stated_footprint for settled in workloads],
-        inputs.cluster.topology.rack_sizes,
-        inputs.outlooks,
-    )
-
-
 def plan_of(
     inputs: Inputs,
     workloads: tuple[Settled, ...],
@@ -131,7 +105,7 @@ def plan_of(
     """The plan that goes with these decisions, however they were reached."""
     cluster, racks = inputs.cluster, Counter(inputs.cluster.topology.rack_sizes)
     deliveries = tuple(
-        _delivery(settled, held, checkpoints.get(held.workload))
+        delivery(settled, held, checkpoints.get(held.workload))
         for settled, held in zip(workloads, spares, strict=True)
     )
     advice = list(_advice(inputs, workloads, spares, checkpoints))
@@ -204,21 +178,6 @@ def _with_sites(
     )
 
 
-def _delivery(settled: Settled, spares: Spares, checkpoints: Checkpoints | None) -> Delivery:
-    workload = settled.workload
-    return Delivery(
-        name=workload.name,
-        kind=spares.kind,
-        nodes=spares.nodes,
-        target=spares.target,
-        coverage=spares.available_coverage,
-        goodput=checkpoints.planned.goodput * spares.available_coverage if checkpoints else None,
-        restart_s=workload.recovery_s if isinstance(workload, Training) else workload.restart_s.value,
-        failover_s=workload.failover_s.value if isinstance(workload, Inference) else None,
-        slice_choice=settled.choice,
-    )
-
-
 def _advice(
     inputs: Inputs,
     workloads: Sequence[Settled],
@@ -237,20 +196,6 @@ def _advice(
             yield from on_training.on_slices(inputs, workload, held.nodes, settled.choice)
         yield from on_training.on_checkpoints(inputs, checkpoints[workload.name])
     yield from on_kit.on_kit(inputs)
-
-
-def missed_targets(workloads: Sequence[Settled], deliveries: Sequence[Delivery]) -> Iterator[str]:
-    for settled, got in zip(workloads, deliveries, strict=True):
-        if got.coverage < got.target:
-            verb = "fits" if got.kind == "training" else "is available"
-            yield (
-                f"{got.name} {verb} {words.share_under(got.coverage, got.target)} of the time, "
-                f"under its {words.share(got.target)}."
-            )
-        least = settled.workload.min_goodput if isinstance(settled.workload, Training) else None
-        if least is not None and got.goodput is not None and got.goodput < least:
-            share = words.share_under(got.goodput, least)
-            yield f"{got.name} has a goodput of {share}, under its {words.share(least)}."
 
 
 def _history_warnings(inputs: Inputs) -> Iterator[str]:

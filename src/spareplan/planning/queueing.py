@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +14,11 @@ from spareplan.fleet.errors import InputError
 from spareplan.fleet.traces import Trace
 from spareplan.fleet.units import DAY, HOUR, HOURS_PER_YEAR
 from spareplan.formats.job_traces import read_trace
-from spareplan.planning.checkpoints import plan_checkpoints
 from spareplan.planning.inputs import Inputs, settle
+from spareplan.planning.queue_inputs import fitted, site_of, span_of
 from spareplan.planning.simulating.designs import Design
 from spareplan.planning.simulating.scenarios import scenario_of
 from spareplan.planning.simulating.studies import failures_and_duration
-from spareplan.planning.slices import usual_rack
-from spareplan.planning.workloads import settle_workloads
 from spareplan.simulation.batches import outages_of
 from spareplan.simulation.estimates import Estimate, estimate
 from spareplan.simulation.queue.comparison import Draw, compare
@@ -30,7 +27,7 @@ from spareplan.simulation.queue.replay import Tally
 from spareplan.simulation.queue.site import POLICIES, Site
 from spareplan.simulation.scenario import Scenario
 from spareplan.simulation.workers import check_size
-from spareplan.spec.cluster import Cluster, History, Training
+from spareplan.spec.cluster import Cluster, History
 
 GENERATED = "generated"
 _FORMAT_VERSION = 1
@@ -104,11 +101,11 @@ def prepare(
 ) -> QueueStudy:
     """`jobs` is the path of a trace, or "generated". Whatever is wrong with the request is raised here."""
     inputs = settle(cluster)
-    site, trace = _site(inputs), None
+    site, trace = site_of(inputs), None
     if jobs != GENERATED:
-        trace = _fitted(read_trace(Path(jobs), site.gpus_per_node), site, load, jobs)
+        trace = fitted(read_trace(Path(jobs), site.gpus_per_node), site, load, jobs)
     model, span_s = failures_and_duration(
-        inputs, replay, duration_s, _span_s(trace) if trace else _GENERATED_S
+        inputs, replay, duration_s, span_of(trace) if trace else _GENERATED_S
     )
     no_workloads = Design((), tuple(stock.stock for stock in inputs.kit.parts))
     scenario, load = scenario_of(inputs, no_workloads, span_s, model), load or _GENERATED_LOAD
@@ -151,53 +148,6 @@ def carry_out(
         workloads=tuple(_results(inputs, site.gpus * span_s / HOUR, tallies)),
         notes=(*first.notes, *_doubts(site, first, offered), *study.notes),
     )
-
-
-def _site(inputs: Inputs) -> Site:
-    """Every job saves and restarts as the file's first training job does, and large ones take its slice."""
-    cluster = inputs.cluster
-    first = next((job for job in cluster.workloads if isinstance(job, Training)), None)
-    if first is None:
-        hint = "Add a training workload: the jobs take its slice, restart time and checkpoints."
-        raise InputError("it names no training job", path=cluster.path, hint=hint)
-    (settled,) = settle_workloads(replace(inputs, cluster=replace(cluster, workloads=(first,))))
-    rack = usual_rack(Counter(cluster.topology.rack_sizes))
-    size = settled.demand.size if settled.demand.size > 1 else 1 << (rack.bit_length() - 1)
-    saves = plan_checkpoints(inputs, first, settled.demand.nodes)
-    stated = settled.demand.spares_per_slice
-    return Site(
-        rack_sizes=cluster.topology.rack_sizes,
-        gpus_per_node=cluster.gpus_per_node.value,
-        slice=size,
-        spares=max(0, rack % size // max(1, rack // size)) if stated is None else stated,
-        cross_rack_speed=first.cross_rack_speed.value,
-        interval_s=saves.planned.interval_s,
-        persist_s=saves.persist_s,
-        restart_s=first.restart_s.value,
-    )
-
-
-def _fitted(trace: Trace, site: Site, load: float | None, path: str) -> Trace:
-    """Without the jobs that could never start, and with arrivals drawn together or apart to make the load."""
-    fits = np.isin(trace.gpus, [gpus for gpus in set(trace.gpus.tolist()) if site.holds(gpus)])
-    if not fits.any():
-        problem = f"none of its jobs fits a cluster of {words.count(site.gpus, 'GPU')}"
-        raise InputError(problem, path=path, hint="Check the cluster's size and the trace's column of sizes.")
-    left_out = f"Left out {words.count(int((~fits).sum()), 'job')} too large for the cluster's racks."
-    trace = replace(trace.only(fits), notes=trace.notes if fits.all() else (*trace.notes, left_out))
-    if load is None:
-        return trace
-    if trace.submit_s[-1] == 0:
-        raise InputError("its jobs all arrive at once, so no load can be set", path=path, hint="Drop --load.")
-    return replace(
-        trace, submit_s=trace.submit_s / trace.submit_s[-1] * trace.gpu_seconds / (site.gpus * load)
-    )
-
-
-def _span_s(trace: Trace) -> float:
-    """To the last arrival, unless that is too soon for most of the work to be done."""
-    ends_s = trace.submit_s + trace.work_s
-    return max(1.0, float(ends_s.max() if np.median(ends_s) > trace.submit_s[-1] else trace.submit_s[-1]))
 
 
 def _generated_jobs(site: Site, span_s: float, load: float) -> int:

@@ -161,13 +161,10 @@ def _with_fixed_spares(demand: Demand, spares: int) -> tuple[Demand, int]:
 
 def _strategy(inputs: Inputs, workload: Workload, name: str, demand: Demand, footprint: int) -> Strategy:
     coverage = _coverage(inputs, demand, footprint)
-    per_hour = demand.nodes * inputs.node_hour
-    if isinstance(workload, Inference) and workload.downtime_cost_per_hour is not None:
-        per_hour = workload.downtime_cost_per_hour
     costs = (
         inputs.yearly((footprint - demand.nodes) * inputs.cluster.costs.node.value),
         inputs.yearly(inputs.kit.cost) * min(1.0, demand.nodes / inputs.nodes),
-        (1 - coverage) * HOURS_PER_YEAR * per_hour,
+        (1 - coverage) * HOURS_PER_YEAR * inputs.hour_down(workload, demand.nodes),
     )
     missing = footprint - demand.carve(footprint)[0]
     return Strategy(name, footprint - demand.nodes, coverage, *costs, sum(costs), missing)

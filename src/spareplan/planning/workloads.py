@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError
+from spareplan.planning.allocation import Allocation, allocate
 from spareplan.planning.demands import Demand, Failover
 from spareplan.planning.inputs import Inputs
 from spareplan.planning.slices import SliceChoice, choose_slice, reach, usual_rack, usual_sizes
@@ -101,3 +103,12 @@ def _allowed_sizes(job: Training, racks: Counter[int]) -> set[int]:
     added = {size: -job.nodes % size for size in sizes}
     most = max(_MOST_ROUNDING * job.nodes, min(added.values()))
     return {size for size in sizes if added[size] <= most}
+
+
+def share_out(inputs: Inputs, workloads: Sequence[Settled]) -> Allocation:
+    return allocate(
+        [settled.demand for settled in workloads],
+        [settled.stated_footprint for settled in workloads],
+        inputs.cluster.topology.rack_sizes,
+        inputs.outlooks,
+    )

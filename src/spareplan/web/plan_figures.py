@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 
 from spareplan.planning.advice.recommendation import Recommendation
 from spareplan.planning.checkpoints import Checkpoints
+from spareplan.planning.deliveries import Delivery
 from spareplan.planning.kit import Stock
-from spareplan.planning.plan import Delivery, Plan
+from spareplan.planning.plan import Plan
 from spareplan.planning.slices import SliceSize
 from spareplan.planning.spares import Spares
 

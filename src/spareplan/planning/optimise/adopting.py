@@ -11,11 +11,12 @@ from spareplan.planning.advice import on_training
 from spareplan.planning.advice.recommendation import Recommendation
 from spareplan.planning.allocation import Allocation, Share, allocate
 from spareplan.planning.checkpoints import Checkpoints, plan_checkpoints
+from spareplan.planning.deliveries import missed_targets
 from spareplan.planning.inputs import Inputs
 from spareplan.planning.optimise.deciding import Decision
 from spareplan.planning.optimise.findings import Chosen, Optimisation
 from spareplan.planning.optimise.judges import Outcome
-from spareplan.planning.plan import Plan, missed_targets, plan_of
+from spareplan.planning.plan import Plan, plan_of
 from spareplan.planning.simulating.designs import Choice, Design
 from spareplan.planning.simulating.failure_models import failure_model
 from spareplan.planning.simulating.scenarios import scenario_of

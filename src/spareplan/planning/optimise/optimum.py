@@ -13,8 +13,8 @@ from spareplan.planning.optimise.deciding import decide
 from spareplan.planning.optimise.drafts import Draft, Setting, Shape
 from spareplan.planning.optimise.findings import Optimisation, findings
 from spareplan.planning.optimise.problem import pose
-from spareplan.planning.plan import Plan, share_out
-from spareplan.planning.workloads import Settled, settle_workloads
+from spareplan.planning.plan import Plan
+from spareplan.planning.workloads import Settled, settle_workloads, share_out
 from spareplan.simulation.workers import Threads, Workers
 from spareplan.spec.cluster import Cluster, Training
 

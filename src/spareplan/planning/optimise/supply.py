@@ -15,9 +15,10 @@ from spareplan.fleet.units import YEAR
 from spareplan.formulas import kit
 from spareplan.formulas.outlook import Independent, Observed, Outlook
 from spareplan.planning.demands import Demand
-from spareplan.planning.inputs import Inputs, stopping_rate
+from spareplan.planning.inputs import Inputs
 from spareplan.planning.kit import Kit, Stock, wait_with
 from spareplan.planning.optimise.drafts import Stocks
+from spareplan.planning.rates import stopping_rate
 
 _WORTHS = np.exp2(np.arange(-8, 25) / 2)
 """What it may be worth to keep one more node up, as multiples of the price of a node."""

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from spareplan.fleet.units import HOURS_PER_YEAR
 from spareplan.planning.inputs import Inputs
-from spareplan.planning.simulating.designs import Choice, Design
+from spareplan.planning.simulating.designs import Design
 from spareplan.simulation.runs import Runs
-from spareplan.spec.cluster import Inference
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +33,9 @@ def yearly_costs(inputs: Inputs, design: Design, runs: Runs) -> YearlyCosts:
         spare_nodes=inputs.yearly(spares * inputs.cluster.costs.node.value),
         kit=inputs.yearly(kit),
         lost_time=tuple(
-            (1 - runs.goodput(index)) * HOURS_PER_YEAR * _hourly(inputs, choice)
+            (1 - runs.goodput(index))
+            * HOURS_PER_YEAR
+            * inputs.hour_down(choice.workload, choice.demand.nodes)
             for index, choice in enumerate(design.choices)
         ),
     )
-
-
-def _hourly(inputs: Inputs, choice: Choice) -> float:
-    if isinstance(choice.workload, Inference) and choice.workload.downtime_cost_per_hour is not None:
-        return choice.workload.downtime_cost_per_hour
-    return choice.demand.nodes * inputs.node_hour

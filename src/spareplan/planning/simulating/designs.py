@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.planning.allocation import allocate
 from spareplan.planning.checkpoints import plan_checkpoints
 from spareplan.planning.demands import Demand
 from spareplan.planning.inputs import Inputs
-from spareplan.planning.workloads import settle_workloads
+from spareplan.planning.workloads import settle_workloads, share_out
 from spareplan.spec.cluster import Training, Workload
 
 
@@ -42,12 +41,7 @@ class Design:
 def planned_design(inputs: Inputs) -> Design:
     """The cluster as it stands, run as the plan would run it. Workloads that do not fit are refused."""
     workloads = settle_workloads(inputs)
-    allocation = allocate(
-        [settled.demand for settled in workloads],
-        [settled.stated_footprint for settled in workloads],
-        inputs.cluster.topology.rack_sizes,
-        inputs.outlooks,
-    )
+    allocation = share_out(inputs, workloads)
     choices = []
     for index, (settled, share) in enumerate(zip(workloads, allocation.shares, strict=True)):
         job, demand = settled.workload, share.granted_demand

@@ -18,7 +18,8 @@ from spareplan.fleet.units import DAY, YEAR
 from spareplan.history.nodes_down import nodes_down
 from spareplan.history.repairs import empirical_repairs, repair_times
 from spareplan.planning.evidence import Evidence
-from spareplan.planning.inputs import Inputs, stopping_rate
+from spareplan.planning.inputs import Inputs
+from spareplan.planning.rates import stopping_rate
 from spareplan.simulation.scenario import Cause, Log, Repair, Scope, Spells
 from spareplan.spec.cluster import BadBatches
 

@@ -17,6 +17,7 @@ from spareplan.history.fitting import Fit
 from spareplan.history.log import FaultLog
 from spareplan.history.reading import read_log
 from spareplan.planning.assumptions import assumptions
+from spareplan.planning.deliveries import missed_coverage, missed_goodput
 from spareplan.planning.inputs import Inputs, settle
 from spareplan.planning.simulating import summaries
 from spareplan.planning.simulating.cases import POLICIES, STRESSES, Case, cases
@@ -206,13 +207,10 @@ def _usual_runs(case: Case) -> int:
 def _missed_targets(case: Case, workloads: Sequence[SimulatedWorkload]) -> Iterator[str]:
     for choice, got in zip(case.design.choices, workloads, strict=True):
         if got.verdict == "missed":
-            verb = "fits" if got.kind == "training" else "is available"
-            share = words.share_under(got.coverage.mean, got.target)
-            yield f"{got.name} {verb} {share} of the time, under its {words.share(got.target)}."
+            yield missed_coverage(got.name, got.kind, got.coverage.mean, got.target)
         least = choice.workload.min_goodput if isinstance(choice.workload, Training) else None
         if least is not None and got.goodput.high < least:
-            share = words.share_under(got.goodput.mean, least)
-            yield f"{got.name} has a goodput of {share}, under its {words.share(least)}."
+            yield missed_goodput(got.name, got.goodput.mean, least)
 
 
 def _doubts(case: Case, runs: Runs) -> Iterator[str]:

@@ -114,8 +114,7 @@ def exposures(
 def _service_hour(inputs: Inputs, settled: Settled) -> float:
     if isinstance(settled.workload, Training):
         return 0.0
-    stated = settled.workload.downtime_cost_per_hour
-    return settled.demand.nodes * inputs.node_hour if stated is None else stated
+    return inputs.hour_down(settled.workload, settled.demand.nodes)
 
 
 def _job(inputs: Inputs, job: Training, settled: Settled, saves: Checkpoints, copy: TierLoad) -> Exposure:

@@ -16,7 +16,7 @@ USUAL_CAPACITIES = (0.3, 0.4, 0.5)
 
 
 @dataclass(frozen=True)
-class Fit:
+class Size:
     capacity: float
     nodes: int
     price: float
@@ -47,7 +47,7 @@ class Standby:
     nodes: int
     missing_nodes: int
     """What the warm nodes lack for every workload at full size, with no spares."""
-    sizes: tuple[Fit, ...]
+    sizes: tuple[Size, ...]
     options: tuple[Option, ...]
 
     def option(self, name: str) -> Option:
@@ -94,9 +94,9 @@ def size_standby(
         costs = nodes * owned, inputs.yearly(nodes * owned), nodes * ordered, nodes * rent
         return Option(name, bool(supply.nodes), nodes, delay, *costs, seat(workloads, warm + nodes, on_warm))
 
-    def fit(share: float) -> Fit:
+    def fit(share: float) -> Size:
         nodes = warm_nodes(inputs, share)
-        return Fit(share, nodes, nodes * price, seat(workloads, nodes, {}))
+        return Size(share, nodes, nodes * price, seat(workloads, nodes, {}))
 
     node_day = stated.cloud_gpu_hour.value * inputs.cluster.gpus_per_node.value * DAY / HOUR
     options = (
