@@ -124,7 +124,7 @@ def test_an_emergency_and_a_request_to_save_give_one_signal_and_a_second_only_if
     wait_until(lambda: "ready" in pod.log, "the worker")
 
     ordered_at = time.time()
-    pod.order(save=[5, "SIGUSR1"], urge=[9, "SIGUSR1", 1.0], saved_at=None)
+    pod.order(save=[5, "SIGUSR1"], urge=[9, "SIGUSR1", 1.0], saved_before=None)
 
     wait_until(lambda: any(float(at) >= ordered_at + 0.5 for at in pod.log.split()[1:]), "the second signal")
 

@@ -190,7 +190,7 @@ class Crew:
             serial, generation = self.view.moves.urged.get(self.record.key, (0, -1))
             if post.generation <= generation:
                 orders["urge"] = [serial, spec.checkpoint_signal, spec.checkpoint_timeout_s]
-                orders["saved_at"] = roster.saving and roster.saving.saved_at
+                orders["saved_before"] = roster.saving and roster.saving.saved_at
         return json.dumps(orders, separators=(",", ":"))
 
     @cached_property

@@ -192,7 +192,7 @@ class Wrapper:
         serial, name, timeout_s = self.orders.get("urge") or (self.urged, "", 0.0)
         if serial != self.urged and self._signal_worker(name):
             self.urged, self.urged_at, self.urged_until = serial, asked_at, time.monotonic() + timeout_s
-        if may_be_saving(self.urged_at, self.orders.get("saved_at"), timeout_s):
+        if may_be_saving(self.urged_at, self.orders.get("saved_before"), timeout_s):
             return
         serial, name = self.orders["save"] or (self.signalled, "")
         if serial != self.signalled and self._signal_worker(name):
