@@ -1,30 +1,128 @@
+"""The manual is followed as a reader would. tests/manual/exceptions.py lists what is not, and why."""
+
 import re
 
 import pytest
 
+from scripts import refresh_commands
 from tests.conftest import ROOT
+from tests.labs.s3 import minio, s3_keys
+from tests.manual import command_line, exceptions, shell
+from tests.manual.following import follow
+from tests.manual.pages import PAGES, README, Page
+from tests.manual.scratch import Scratch
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+__all__ = ["minio", "s3_keys"]
 
-
-def prose(page):
-    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
-
-
-def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
+def marked(page):
+    shown = "".join(block.text for block in page.blocks)
+    labs = [mark for mark, sign in (("s3", "s3://"), ("sites", "spareplan haproxy")) if sign in shown]
+    return pytest.param(page, id=page.name, marks=[getattr(pytest.mark, lab) for lab in labs])
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch, request, s3_keys):
+    with Scratch(tmp_path, monkeypatch, lambda: request.getfixturevalue("minio")) as made:
+        yield made
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(text):
+        (tmp_path / "page.md").write_text(text)
+        return Page(tmp_path / "page.md")
+
+    return write
+
+
+def wrong_mentions(page):
+    others = " ".join([*exceptions.OTHERS_FLAGS.values(), *command_line.SLURM_OPTIONS]).split()
+    known, wrong = command_line.every_flag() | set(others), []
+    for span in page.spans:
+        if (flag := re.match(r"--[a-z][\w-]*", span)) and flag[0] not in known:
+            wrong.append(span)
+        try:
+            command_line.parse_mention(command_line.mentioned(span))
+        except Exception as error:
+            wrong.append(f"{span}: {error}")
+    return wrong
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if page.blocks])
+def test_every_block_runs_or_loads(page, scratch, cli):
+    follow(page, scratch, cli)
+
+
+@each_page
+def test_commands_and_flags_in_sentences_and_tables_exist(page):
+    assert wrong_mentions(page) == []
+
+
+@each_page
+def test_every_link_and_picture_leads_somewhere(page):
+    assert page.dead_links() == []
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(README.links)
+
+
+def test_the_command_reference_is_current():
+    page = refresh_commands.PAGE.read_text(encoding="utf-8")
+    assert page == refresh_commands.refreshed(page), "Run `make docs`."
+
+
+def test_the_manual_names_every_variable():
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    manual = "".join(page.text for page in PAGES)
+    assert {name for name in re.findall(r"SPAREPLAN_[A-Z_]+", source) if name not in manual} == set()
+
+
+def test_every_exception_is_still_needed():
+    blocks = [block for page in PAGES for block in page.blocks if block.language in shell.LANGUAGES]
+    commands = [command for block in blocks for command in shell.commands(block)]
+    assert [it for it in exceptions.VARIED if not any(map(it.covers, commands))] == []
+    assert [it for it in exceptions.NOT_OURS if not any(re.match(it, str(one)) for one in commands)] == []
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "complaint"),
+    [
+        ("sh", "spareplan check spareplan.yaml --jsno", "No such option"),
+        ("sh", "spareplan check missing.yaml", "missing.yaml"),
+        ("sh", "spareplan simulate --dask tcp://127.0.0.1:1 --runs many", "integer"),
+        ("sh", "spareplan run --slice 2 --hot-spares 1 -- true", "--hot-spares"),
+        ("sh", "echo unlisted", "Say why"),
+        ("yaml", "costs: {gpu_our: 3}", "gpu_our"),
+        ("python", "import spareplan; spareplan.plot()", "plot"),
+        ("toml", "a = 1", "toml"),
+    ],
+)
+def test_a_wrong_block_is_noticed(language, text, complaint, written, scratch, cli):
+    with pytest.raises(Exception, match=complaint):
+        follow(written(f"```{language}\n{text}\n```\n"), scratch, cli)
+
+
+@pytest.mark.parametrize(
+    "span", ["spareplan plot", "ckpt sink", "plan --fast", "size spares --mtbf soon", "--no-such-flag DIR"]
+)
+def test_a_wrong_mention_is_noticed(span, written):
+    assert len(wrong_mentions(written(f"| a |\n|---|\n| `plan --out DIR`, `{span}` |\n"))) == 1
+
+
+def test_a_dead_link_anchor_or_picture_is_noticed(written):
+    page = written("# A `b`\n[1](#a-b) [2](page.md#a-b) [3](gone.md) [4](page.md#gone) ![5](gone.png)\n")
+    assert page.dead_links() == ["gone.md", "page.md#gone", "gone.png"]
+
+
+def test_only_loopback_is_let_through(scratch):
+    passed = []
+    pretend_connect = scratch.guarded(passed.append, lambda host: host)
+    pretend_connect("127.0.0.1")
+    with pytest.raises(OSError, match="not loopback"):
+        pretend_connect("s3.example.org")
+    with pytest.raises(AssertionError, match="only loopback"), scratch.confined():
+        assert passed == ["127.0.0.1"]
