@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,12 @@ from safetensors.numpy import save_file
 from spareplan.history.drill_records import Setting, write_record
 from spareplan.recovery.drills.keeping import keep, standby_store
 from spareplan.spec.loading import load_cluster
+from tests.labs.facility import reserved_port
+from tests.labs.s3 import Server, bucket, minio, s3_keys
 from tests.planning.cluster_files import TWO_PERCENT, cluster_file
 from tests.recovery.audit.audited import drilled, site_file
+
+__all__ = ["bucket", "minio", "s3_keys"]
 
 
 @pytest.fixture
@@ -65,8 +70,27 @@ def test_a_later_failure_or_whatever_cannot_be_read_ends_the_pass(cli, site, tmp
     future = write_record(tmp_path / "drill-records", drilled(days=-9, now=datetime.now(UTC)))
     assert statuses(audit(), "objectives", "drills") == {"unproven"}
     future.unlink()
-    shutil.rmtree(tmp_path / "standby")
-    assert statuses(audit(), "objectives", "drills", "copies", "restore_tests") == {"unproven"}
+
+
+@pytest.mark.s3
+def test_an_s3_store_is_audited_and_its_silence_exits_3_unless_there_is_a_miss(cli, site, tmp_path, bucket):
+    def audit(store):
+        return cli(
+            "audit", "--json", "--cluster", site_file(tmp_path, storage={"remote": {"stores": [store]}})
+        )
+
+    for file in filter(Path.is_file, (tmp_path / "standby").rglob("*")):
+        bucket.put(file.relative_to(tmp_path / "standby"), file.read_bytes())
+    (tmp_path / "drill-records").rename(tmp_path / "away")
+    assert audit(bucket.address).status == 0
+    (tmp_path / "away").rename(tmp_path / "drill-records")
+    with reserved_port() as port:
+        silent = bucket.through(Server(port))
+        ended = audit(silent)
+        assert ended.status == 3
+        assert statuses(ended.json, "objectives", "drills", "copies", "restore_tests") == {"unproven"}
+        write_record(tmp_path / "drill-records", drilled(days=0, took=1e6, now=datetime.now(UTC)))
+        assert audit(silent).status == 1
 
 
 def test_a_date_leaves_out_what_came_later_and_gives_the_same_page_each_time(cli, tmp_path):

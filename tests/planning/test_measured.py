@@ -44,7 +44,10 @@ def test_a_measured_restart_replaces_the_assumed_one_and_shows_its_date_and_coun
     plan = planned(tmp_path, *CLUSTER, WORKLOADS)
     restart = row(plan, "job: restart")
     assert (restart.value, restart.origin, plan.checkpoints[0].restart_s) == ("30 min", Origin.MEASURED, 1800)
-    assert restart.source == f"2 records in drill-records, the last of {NOW - timedelta(2):%F}, on production"
+    assert restart.source == (
+        f"2 records in drill-records, the last of {NOW - timedelta(2):%F}, on production; "
+        "a drill leaves out the time to notice a failure"
+    )
     assert plan.workloads[0].goodput < before.workloads[0].goodput
 
 

@@ -39,7 +39,7 @@ def audit(
 ) -> None:
     """Report the evidence that the site can recover.
 
-    Exit 1 means that something is missed or not proven. The report certifies nothing.
+    Exit 1 means missed or not proven, and 3 that the store did not answer. The report certifies nothing.
     """
     if template is not None:
         from spareplan.spec.audit import blank_profile

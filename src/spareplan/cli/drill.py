@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +15,7 @@ import typer
 from spareplan.cli.operator_prompts import By, DryRun, operator
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
-from spareplan.cli.site import ClusterFile, EngineName, Site, find_site
+from spareplan.cli.site import ClusterFile, EngineName, Site, find_site, needed_cluster
 from spareplan.fleet.errors import InputError, quoted, suggest
 
 if TYPE_CHECKING:
@@ -47,6 +48,16 @@ Timeout = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Written:
+    written: Path
+
+
+@dataclass(frozen=True)
+class CleanedUp:
+    undone: list[str]
+
+
 @drills.callback(invoke_without_command=True)
 def drill(
     ctx: typer.Context, calendar: Calendar = None, cluster: ClusterFile = None, as_json: Json = False
@@ -61,10 +72,10 @@ def drill(
 @drills.command("list")
 def list_drills(calendar: Calendar = None, cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Each drill with its interval, its last result and its due date."""
-    from spareplan.recovery.drills.schedule import schedule
+    from spareplan.recovery.drills.schedule import Listing, schedule
     from spareplan.report.drill_text import print_schedule
 
-    found, now = _cluster(find_site(cluster, None)), datetime.now(UTC)
+    found, now = needed_cluster(cluster), datetime.now(UTC)
     kept = _records(found)
     due = schedule(found, kept.records, now)
     if calendar:
@@ -73,8 +84,7 @@ def list_drills(calendar: Calendar = None, cluster: ClusterFile = None, as_json:
 
         write_atomically(calendar, calendars.calendar(found.name, due, now))
         note(f"Wrote {calendar}. Import it again after a drill, and its dates move.")
-    result = {"cluster": found.name, "drills": due, "problems": kept.problems}
-    show(result, lambda _: print_schedule(due), as_json=as_json)
+    show(Listing(found.name, due, kept.problems), lambda _: print_schedule(due), as_json=as_json)
 
 
 @drills.command()
@@ -95,7 +105,7 @@ def run(
         ),
     ] = "",
     progress: Annotated[
-        str, typer.Option(metavar="REGEX", help="node-swap: the line that rank 0 prints after a step.")
+        str, typer.Option(metavar="REGEX", help="restore, node-swap: the line that is printed after a step.")
     ] = "",
     fail: Annotated[
         bool, typer.Option("--fail", help="node-swap: mark the node down, and do not drain.")
@@ -176,7 +186,7 @@ def write(
         timeout_s=timeout_s,
     )
     path = write_runbook(_cluster(site), request, force=force)
-    show({"written": path}, lambda _: note(f"Wrote {path}."), as_json=as_json)
+    show(Written(path), lambda _: note(f"Wrote {path}."), as_json=as_json)
 
 
 @drills.command()
@@ -188,9 +198,9 @@ def history(
     """Every record, oldest first, with those of real failovers."""
     from spareplan.report.drill_text import print_history
 
-    wanted, kept = name and _named(name), _records(_cluster(find_site(cluster, None)))
-    records = [each for each in kept.records if wanted in ("", each.drill)]
-    show({"records": records, "problems": kept.problems}, lambda _: print_history(records), as_json=as_json)
+    wanted, kept = name and _named(name), _records(needed_cluster(cluster))
+    records = tuple(each for each in kept.records if wanted in ("", each.drill))
+    show(replace(kept, records=records), lambda _: print_history(records), as_json=as_json)
 
 
 @drills.command("show")
@@ -204,7 +214,7 @@ def show_record(
     """One record in full. By default the newest."""
     from spareplan.report.drill_text import print_record
 
-    records = _records(_cluster(find_site(cluster, None))).records
+    records = _records(needed_cluster(cluster)).records
     found = [each for each in records if which in ("", each.drill, each.id)]
     if not found:
         problem = f"there is no record of {quoted(which)}" if which else "no drill is on record"
@@ -221,13 +231,11 @@ def clean_up(cluster: ClusterFile = None, as_json: Json = False) -> None:
     changes = Changes(_cluster(site), site.state_dir, note)
     with changes.held():
         undone = changes.undo()
-    show({"undone": undone}, lambda _: note("Nothing is left to put back."), as_json=as_json)
+    show(CleanedUp(undone), lambda _: note("Nothing is left to put back."), as_json=as_json)
 
 
 def _cluster(site: Site) -> Cluster:
-    if site.cluster is None:
-        raise InputError("drills need a cluster file", hint="Give --cluster FILE, or run `spareplan init`.")
-    return site.cluster
+    return site.cluster or needed_cluster(None)
 
 
 def _named(name: str) -> Drill:

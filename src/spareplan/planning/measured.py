@@ -28,6 +28,7 @@ NEWEST = 5
 """Older measurements are of a site that has since changed."""
 _NEWEST_SWAPS, _FEWEST_SWAPS = 100, 3
 _TOLERANCE = 1.25
+_FOREWARNED = "a drill leaves out the time to notice a failure"
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,9 @@ class _Records:
             if each.setting.on_production
             and (each.outcome is Outcome.PASSED or max(_seconds(each, [workload]), default=0) > bar_s)
         ]
-        return replace(self, records=kept).times([workload])
+        times = replace(self, records=kept).times([workload])
+        drilled = any(each.setting is Setting.LIVE and _seconds(each, [workload]) for each in kept)
+        return replace(times, source=f"{times.source}; {_FOREWARNED}") if times and drilled else times
 
     def times(self, workloads: Sequence[str | None]) -> _Times | None:
         timed = [(it, seconds) for it in self.records if (seconds := _seconds(it, workloads))][-NEWEST:]

@@ -14,6 +14,7 @@ from spareplan.history.drill_records import DrillRecord, Setting
 from spareplan.recovery.audit.auditing import Audit
 from spareplan.recovery.audit.findings import Computed, Evidence, Finding, Repeated, Status, Timed
 from spareplan.report import facility_grids, site_grids
+from spareplan.report.drill_text import unit_sentence
 from spareplan.report.grid import Grid
 from spareplan.spec.audit import Profile
 
@@ -163,11 +164,9 @@ def measurements(record: DrillRecord) -> Iterator[str]:
     for each in record.measurements:
         figures = (("back in", each.recovery_s), ("lost", each.lost_work_s))
         said = ", ".join(f"{label} {duration(value)}" for label, value in figures if value is not None)
-        yield f"{each.workload or 'Measured'}: {said or 'not measured'}. {each.note}".strip()
+        yield f"{each.workload or 'Overall'}: {said or 'not measured'}. {each.note}".strip()
     for unit in record.units:
-        figures_said = ", ".join(f"{name} {number(value)}" for name, value in unit.figures.items())
-        answered = f"{unit.name} answered {unit.answers:,} of {count(unit.polls, 'poll')}"
-        yield " ".join((f"{answered}{': ' if figures_said else ''}{figures_said}.", *unit.findings))
+        yield " ".join((unit_sentence(unit), *unit.findings))
 
 
 def _limits(profile: Profile) -> Iterator[str]:

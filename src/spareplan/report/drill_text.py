@@ -66,7 +66,7 @@ def print_record(record: DrillRecord) -> None:
     for measured in record.measurements:
         terminal.say(_measurement(measured))
     for unit in record.units:
-        terminal.say(_unit(unit))
+        terminal.say(unit_sentence(unit))
         for finding in unit.findings:
             terminal.say(f"  {finding}")
     if record.is_rehearsal:
@@ -127,7 +127,7 @@ def _measurement(each: Measurement) -> str:
     return f"Recovery{f' of {each.workload}' if each.workload else ''}: {times}. {each.note}"
 
 
-def _unit(unit: UnitRecord) -> str:
+def unit_sentence(unit: UnitRecord) -> str:
     known = ((*_FIGURES[key], unit.figures[key]) for key in _FIGURES if key in unit.figures)
     figures = "".join(f", {text.format(write(value))}" for text, write, value in known)
     return f"{unit.name}: answered {unit.answers:,} of {words.count(unit.polls, 'poll')}{figures}."

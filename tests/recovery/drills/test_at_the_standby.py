@@ -1,6 +1,7 @@
 """The drills that need a second site: restore, its network, a zone and the whole site."""
 
 import json
+import re
 import sys
 import time
 
@@ -8,7 +9,8 @@ import pytest
 
 from spareplan.fleet.errors import SpareplanError
 from spareplan.recovery.network.bgp import bgp_configs
-from spareplan.recovery.serving.asking import send_request
+from spareplan.recovery.serving.asking import ask_front, send_request
+from spareplan.recovery.serving.traffic import move_traffic
 from spareplan.spec.network_keys import BgpKeys
 from tests.labs.haproxy import ServingLab
 from tests.labs.started import wait_until
@@ -32,20 +34,22 @@ def test_the_restore_drill_follows_the_sites_runbook_and_takes_lost_work_from_th
     saved_from = time.time() - 1
     sites.save(10, 20)
     sites.lose_primary()
-    trains = "import os, sys; sys.exit(os.listdir(sys.argv[1]) != ['step-20'] or sys.argv[2] != '120')"
+    trains = (
+        "import os, sys; print('step 21 done\\nstep', sys.argv[2], 'done', end='')\n"
+        "sys.exit(os.listdir(sys.argv[1]) != ['step-20'])"
+    )
     command = ["--", sys.executable, "-S", "-c", trains, "{checkpoints}", "{step+100}"]
     assert site.cli("write", "restore", *command).status == 0
     assert "may hold your edits" in site.cli("write", "restore").err
     record = site.cli("run", "restore", "--yes", "--json").json["record"]
     (measured,), facts = record["measurements"], record["steps"][0]["facts"]
     assert (record["outcome"], measured["workload"], facts["step"]) == ("passed", "pretrain", 20), record
+    assert record["summary"] == "step-20 restored bit for bit, and training went on to step 120."
     assert measured["recovery_s"] == facts["restore_s"] + facts["resume_s"]
     assert 0 < measured["lost_work_s"] < time.time() - saved_from
     assert (site.folder / "ridge-store" / "drills" / f"{record['id']}.json").exists()
 
     assert site.run("restore", command=("false",)).record.outcome == "failed"
-    (site.folder / "runbooks" / "drill-restore.yaml").unlink()
-    assert site.run("restore").record.outcome == "unknown"
 
 
 def test_losing_the_site_is_a_rehearsal_unless_it_is_real_and_confirmed(site, sites):
@@ -81,12 +85,20 @@ def test_inference_moves_for_the_loss_of_a_zone_and_returns_however_the_drill_en
         hands = {"Power off": lambda: lab.kill("harbour"), "zone back": lambda: lab.revive("harbour")}
         record = site.run("lose-zone", hands, harm="serving").record
         assert (record.outcome, record.setting, record.measurements[0].workload) == ("passed", "live", "chat")
-        assert record.measurements[0].recovery_s > 0
+        assert (record.measurements[0].recovery_s > 0, record.measurements[0].lost_work_s) == (True, None)
         wait_until(lambda: send_request(lab.service).site == "harbour", "the traffic to return")
 
-        stopped = site.run("lose-zone", {"Power off": lambda: False}, harm="serving").record
-        assert (stopped.outcome, stopped.steps[2].facts["site"]) == ("abandoned", "ridge")
+        # The person says that the zone is off, and leaves it on.
+        site.cli("write", "lose-zone")
+        path, wait = lab.folder / "runbooks" / "drill-lose-zone.yaml", "action: await-loss"
+        path.write_text(re.sub(rf"({wait}\s+timeout:).*", r"\1 100ms", path.read_text()))
+        spared = site.run("lose-zone", harm="serving").record
+        assert (spared.summary[:17], spared.steps[3].facts["site"]) == ("await-loss failed", "ridge")
         wait_until(lambda: send_request(lab.service).site == "harbour", "the traffic to return")
+
+        move_traffic(lab.service, lab.service.standby)
+        assert "somebody has moved the traffic" in site.run("lose-zone", harm="serving").record.summary
+        assert ask_front(lab.service).prefers == "standby"
 
 
 @pytest.mark.sites

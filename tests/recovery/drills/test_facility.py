@@ -17,7 +17,7 @@ pytestmark = pytest.mark.facility
 
 
 def unit(name, address, **more):
-    return {"name": name, "racks": "r[1-2]", "address": address, "every": "20ms", **more}
+    return {"name": name, "racks": "r[1-2]", "address": address, "every": "100ms", **more}
 
 
 def polled(cdu):
@@ -118,6 +118,7 @@ def test_the_cooling_drill_pauses_serve_and_records_the_coolant(site, cdus):
         "Switch east back": lambda: set_readings(east, FlowLitersPerMinute=42, SupplyPressurekPa=103),
     }
     record = site.run("cooling", hands, harm="cluster").record
+    assert "`serve` is paused for the whole cluster" in site.told[0]
     assert (record.outcome, pause.is_on()) == ("passed", False), record.summary
     assert record.units[0].figures["least_flow_l_per_min"] == 0
     assert record.units[1].figures == {

@@ -7,7 +7,7 @@ import pytest
 
 from spareplan.engines.local.cluster import PretendCluster
 from spareplan.journal.places import state_folder
-from tests.labs.slurm import wait_until
+from tests.labs.slurm import slurm_lab, wait_until
 
 SPAREPLAN = [sys.executable, "-m", "spareplan"]
 LOADS_THEN_TRAINS = "sleep 0.5; touch $SPAREPLAN_SAVED_FILE; while :; do echo step; sleep 0.05; done"
@@ -45,6 +45,18 @@ def test_a_canary_is_swapped_on_pretend_racks_and_leaves_nothing_behind(site):
     assert record["measurements"][0]["recovery_s"] == facts["swap_s"] > 0
     assert (out_of_service(racks), PretendCluster(racks).snapshot().jobs) == ([], ())
     assert site.cli("list", "--json").json["drills"][1]["standing"] == "due"
+
+
+@pytest.mark.slurm
+def test_on_slurm_a_canary_is_swapped_and_its_node_returns(site):
+    with slurm_lab(racks=1, nodes_per_rack=3) as lab:
+        (lab.work / "spareplan.yaml").write_text(site.file.read_text())
+        done = lab.run("spareplan", "drill", "run", "node-swap", "--yes", "--json", user="root")
+        assert done.status == 0, done.out + done.err
+        record = done.json["record"]
+        facts = record["steps"][1]["facts"]
+        assert (record["setting"], len({facts["node"], facts["spare"]} & set(lab.nodes))) == ("beside", 2)
+        wait_until(lambda: lab.root("sinfo", "-h", "-o", "%T") == "idle", "every node to be idle")
 
 
 def test_a_named_run_is_timed_to_its_next_step_and_its_node_returns_even_if_the_drill_is_killed(

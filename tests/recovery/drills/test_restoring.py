@@ -18,7 +18,7 @@ from spareplan.spec.loading import load_cluster
         ("loss", "global_step=1120 loss=2", "passed", "on to step 1,120"),
         ("loss", "step 1 loss 9\nstep 1120 loss 1", "failed", "began again at step 1"),
         ("loss", "step 1021 loss 2\nstep 1022 loss 2", "unknown", "only to step 1,022 of 1,120"),
-        ("loss", "Nothing to do.", "unknown", "no line like 'loss'"),
+        ("loss", "Nothing to do.", "unknown", "no line like `loss`"),
         ("loss", "Epoch 3: loss 2, time per step 12.5", "passed", "not counted"),
         ("", "step 1120 loss 1", "passed", "not counted"),
     ],

@@ -42,6 +42,14 @@ class Scheduled:
     """The newest pass that was no rehearsal."""
 
 
+@dataclass(frozen=True)
+class Listing:
+    cluster: str
+    drills: tuple[Scheduled, ...]
+    problems: tuple[str, ...]
+    """Records that could not be read, and might have moved a date."""
+
+
 def schedule(cluster: Cluster, records: Sequence[DrillRecord], now: datetime) -> tuple[Scheduled, ...]:
     """All seven drills. `records` are the cluster's own, oldest first, and `now` is in UTC."""
     return tuple(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from spareplan.fleet.errors import quoted
 from spareplan.history.drill_records import Outcome
 
 STEPS = 100
@@ -41,7 +40,7 @@ def judge_steps(seen: StepCounter, restored: int | None) -> tuple[Outcome, str]:
     if not seen.progress:
         return Outcome.PASSED, "and the command exited with 0. Its steps were not counted: give --progress"
     if not seen.lines:
-        return Outcome.UNKNOWN, f"but the command printed no line like {quoted(seen.progress)}"
+        return Outcome.UNKNOWN, f"but the command printed no line like `{seen.progress}`"
     if seen.first is None or restored is None:
         return (
             Outcome.PASSED,

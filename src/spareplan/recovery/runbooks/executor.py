@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,13 @@ def unfinished_runbook(store: Store, track: str = SITES) -> Runbook | None:
 
 
 def _stored(ledger: Ledger) -> Runbook:
-    return parse_runbook(ledger.runbook_text, _STORED, None)
+    return _parsed(ledger.runbook_text)
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str) -> Runbook:
+    """A drill reads its run back after every step, while its clock runs."""
+    return parse_runbook(text, _STORED, None)
 
 
 def _title(runbook: Runbook, ledger: Ledger) -> str:
@@ -122,7 +129,7 @@ def _to_follow(
         if stored.name != offered.name:
             hint = "Run that one again to finish it, or end it with --abandon."
             raise SpareplanError(f"{_title(stored, ledger)} is unfinished", hint=hint)
-        changes = _changes(stored, parse_runbook(text, _STORED, None))
+        changes = _changes(stored, _parsed(text))
         if changes and not operator.edited:
             raise InputError(
                 f"the runbook differs from that of {_title(stored, ledger)}: {changes}",
