@@ -116,7 +116,7 @@ def test_other_mistakes_have_the_same_shape(cli, line, expected):
 
 @pytest.mark.parametrize(
     "name",
-    ["plan", "check", "simulate", "audit", "failover", "failback", "runbook check", "haproxy"],
+    ["drill", "plan", "check", "simulate", "audit", "failover", "failback", "runbook check", "haproxy"],
 )
 def test_the_cluster_file_is_found_and_missed_in_one_way(cli, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -42,6 +42,7 @@ def test_one_server_gets_its_spare_gpu_when_the_target_or_the_owner_asks(cli, li
 def test_the_lab_gets_a_spare_for_its_service_and_a_warning_about_its_few_tickets(cli):
     plan = start(cli, "small-cluster")
     assert {held["workload"]: held["spares"] for held in plan["spares"]} == {"finetune": 1, "chat": 1}
+    assert "So few outages" in plan["recommendations"][0]["text"]
     assert "only 17 outages" in cli("plan").out
 
 
@@ -74,7 +75,10 @@ def test_two_sites_go_from_a_plan_to_an_audit_that_proves_nothing_yet(cli):
     for folder in ("aurora-store", "ridge-store", "ridge-runs"):
         Path(folder).mkdir()
     assert [cli("runbook", verb).status for verb in ("generate", "check")] == [0, 0]
-    assert "fence" in cli("failover", "--dry-run").out
+    rehearsed = cli("failover", "--dry-run")
+    assert (rehearsed.status, "fence" in rehearsed.out) == (4, True)
+    assert "chat will not move" in rehearsed.err
+    assert "pretrain will not move" not in rehearsed.err
     assert list(Path("ridge-store").iterdir()) == []
     assert "never" in cli("drill").out
     audited = cli("audit")

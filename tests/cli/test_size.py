@@ -22,7 +22,7 @@ def test_usable_and_promised_nodes_of_128_racks(cli):
 
 @pytest.mark.parametrize(("speed", "chosen"), [("8=100%", 8), ("8=90%", 16)])
 def test_the_slice_is_chosen_by_its_speed_too(cli, speed, chosen):
-    answer = cli(*NVL72, "--size", 8, "--size", 16, "--speed", speed, "--json").json
+    answer = cli(*NVL72, "--slice", 8, "--slice", 16, "--speed", speed, "--json").json
     assert answer["choice"]["size"] == chosen
 
 
@@ -99,7 +99,7 @@ def test_each_answer_also_reads_as_text(cli, tmp_path):
         ("slices --racks 4 --unavailability 2%", "--nodes-per-rack"),
         ("slices --racks 4 --nodes-per-rack 18 --unavailability 2", "write 2%"),
         ("slices --racks 4 --nodes-per-rack 18 --unavailability 1", "write 1%"),
-        ("slices --racks 4 --nodes-per-rack 18 --unavailability 2% --size 19", "larger than the largest"),
+        ("slices --racks 4 --nodes-per-rack 18 --unavailability 2% --slice 19", "larger than the largest"),
         ("slices --racks 999999 --nodes-per-rack 18 --unavailability 2%", "above the limit"),
         ("kit none.csv --nodes 8", "none.csv: cannot be read"),
         ("kit none.csv --nodes 8 --fill-rate 95% --budget 9k", "Give one of them"),

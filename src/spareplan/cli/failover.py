@@ -12,8 +12,8 @@ import typer
 
 from spareplan.cli import operator_prompts as prompts
 from spareplan.cli.options import Json, parse_moment
-from spareplan.cli.output import show
-from spareplan.cli.site import ClusterFile, Site, cluster_if_any
+from spareplan.cli.output import note, show
+from spareplan.cli.site import ClusterFile, Site, needed_cluster
 from spareplan.fleet.errors import InputError
 from spareplan.journal.places import state_folder
 
@@ -41,7 +41,11 @@ def generate(
     from spareplan.recovery.failover import runbook_files
     from spareplan.report.failover_text import print_generated
 
-    show(runbook_files.generate(_load(cluster), folder=out, force=force), print_generated, as_json=as_json)
+    show(
+        runbook_files.generate(needed_cluster(cluster), folder=out, force=force),
+        print_generated,
+        as_json=as_json,
+    )
 
 
 @runbook.command()
@@ -50,7 +54,7 @@ def check(cluster: ClusterFile = None, as_json: Json = False) -> None:
     from spareplan.recovery.failover import runbook_files
     from spareplan.report.failover_text import print_checked
 
-    checked = runbook_files.check(_load(cluster))
+    checked = runbook_files.check(needed_cluster(cluster))
     show(checked, print_checked, as_json=as_json)
     raise typer.Exit(checked.exit_status)
 
@@ -86,11 +90,13 @@ def failover(
     from spareplan.recovery.failover import moving
     from spareplan.report.failover_text import print_standing
 
-    loaded = _load(cluster)
+    loaded = needed_cluster(cluster)
     if status:
         show(moving.standing(loaded), print_standing, as_json=as_json)
         return
     operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
+    for name in _left_behind(loaded):
+        note(f"warning: {name} will not move, since it is under neither failover.jobs nor serving.")
     lost = None if lost_at is None else parse_moment(lost_at, "--lost-at").timestamp()
 
     def move(record: Record | None) -> Moved:
@@ -118,7 +124,7 @@ def failback(
     """Return the work to the primary site, with the standby's progress. Run it again to resume."""
     from spareplan.recovery.failover import moving
 
-    loaded = _load(cluster)
+    loaded = needed_cluster(cluster)
     operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
 
     def move(record: Record | None) -> Moved:
@@ -127,6 +133,14 @@ def failback(
         return moving.fail_back(loaded, operator, dry_run=dry_run, drill=drill, record=record)
 
     _finish(loaded, move, dry_run=dry_run, abandon=abandon, as_json=as_json)
+
+
+def _left_behind(cluster: Cluster) -> list[str]:
+    if cluster.failover is None:
+        return []
+    moved = {job.name for job in cluster.failover.standby.jobs}
+    moved |= {service.name for service in (cluster.serving.services if cluster.serving else ())}
+    return [workload.name for workload in cluster.workloads if workload.name not in moved]
 
 
 def _finish(
@@ -152,9 +166,3 @@ def _journal(cluster: Cluster, *, dry_run: bool) -> Iterator[Record | None]:
         return
     with Site(cluster, section_of(cluster).standby.engine, state_folder()).journal() as journal:
         yield journal.record
-
-
-def _load(file: Path | None) -> Cluster:
-    if (cluster := cluster_if_any(file)) is None:
-        raise InputError("there is no spareplan.yaml here", hint="Name the cluster file with --cluster.")
-    return cluster

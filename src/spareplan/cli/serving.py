@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,19 @@ from spareplan.fleet.errors import InputError, SpareplanError
 
 if TYPE_CHECKING:
     from spareplan.spec.serving import Serving
+
+
+@dataclass(frozen=True)
+class TrafficMoved:
+    service: str
+    traffic_moved_to: str | None
+
+
+@dataclass(frozen=True)
+class Configured:
+    config: str
+    path: Path | None
+
 
 app = typer.Typer()
 weights = typer.Typer(no_args_is_help=True, help="Keep a service's weights in step at both sites.")
@@ -177,7 +191,7 @@ def traffic(
         if back
         else f"{workload} is served from {to} while it is up."
     )
-    show({"service": workload, "traffic_moved_to": to}, lambda _: _say([text]), as_json=json)
+    show(TrafficMoved(workload, to), lambda _: _say([text]), as_json=json)
 
 
 @app.command()
@@ -198,7 +212,7 @@ def haproxy(
         note(f"Wrote {out}")
     note("Run `spareplan weights gate WORKLOAD` before HAProxy starts: it writes the versions to accept.")
     if json or not out:
-        show({"config": config, "path": out}, lambda _: print(config, end=""), as_json=json)
+        show(Configured(config, out), lambda _: print(config, end=""), as_json=json)
 
 
 def _serving(file: Path | None) -> Serving:

@@ -45,7 +45,7 @@ def slices(
     size: Annotated[
         list[int] | None,
         typer.Option(
-            "--size", min=1, max=MAX_NODES, metavar="S", help="A size that the job can use; repeat it."
+            "--slice", min=1, max=MAX_NODES, metavar="S", help="A size that the job can use. Repeatable."
         ),
     ] = None,
     speed: Annotated[

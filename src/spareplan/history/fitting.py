@@ -17,7 +17,7 @@ from spareplan.history.log import FaultLog, Skipped
 from spareplan.history.nodes_down import NodesDown, Span, nodes_down
 from spareplan.history.survival import kaplan_meier
 
-_FEW_OUTAGES = 30
+FEW_OUTAGES = 30
 _MANY_OPEN = 0.2
 
 
@@ -139,7 +139,7 @@ def _warnings(fit: Fit, still_open: int) -> Iterator[str]:
     if not fit.outages:
         yield "No node failed in this window, so the log gives only a lower bound on the MTBF."
         return
-    if fit.outages < _FEW_OUTAGES:
+    if fit.outages < FEW_OUTAGES:
         yield (
             f"With only {words.count(fit.outages, 'outage')} the estimates are rough, "
             "and the log may not have met a long repair yet."

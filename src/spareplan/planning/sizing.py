@@ -54,7 +54,7 @@ def size_slices(
     if (largest := max(*allowed, *speeds, 1)) > max(racks):
         raise InputError(
             f"a slice of {largest:,} is larger than the largest rack, of {max(racks):,}",
-            hint="A slice never spans racks: check --size and --speed.",
+            hint="A slice never spans racks: check --slice and --speed.",
         )
     choice = slices.choose_slice(
         racks,

@@ -15,7 +15,7 @@ def render_slices(sized: SizedSlices) -> None:
     terminal.say()
     terminal.say(
         f"Use slices of {sized.choice.size} with {share(sized.unavailability)} of nodes down. "
-        "Give --size and --speed for the sizes that your job can use."
+        "Give --slice and --speed for the sizes that your job can use."
     )
 
 

@@ -204,9 +204,9 @@ def test_what_is_in_the_target_is_replaced_only_on_request(ckpt, run, far, out, 
     ckpt("restore", far, "--to", out)
     flip_bit(out / path)
     before = files_in(out)
-    assert "--replace" in ckpt("restore", far, "--to", out, status=2).err
+    assert "--force" in ckpt("restore", far, "--to", out, status=2).err
     assert files_in(out) == before
-    ckpt("restore", far, "--to", out, "--replace")
+    ckpt("restore", far, "--to", out, "--force")
     assert files_in(out.parent) == {
         f"out/{name}": content for name, content in {**files_in(run), "notes.txt": b"mine"}.items()
     }
@@ -237,7 +237,7 @@ def test_megatron_finds_its_tracker_in_the_store_and_after_a_restore(ckpt, run, 
     ckpt("restore", far, "--to", out)
     assert "names another checkpoint" in ckpt("restore", far, "--to", out, "--before", 200).err
     assert (out / "latest_checkpointed_iteration.txt").read_text() == "200"
-    ckpt("restore", far, "--to", out, "--before", 200, "--replace")
+    ckpt("restore", far, "--to", out, "--before", 200, "--force")
     assert (out / "latest_checkpointed_iteration.txt").read_text() == "100"
 
 
@@ -271,5 +271,5 @@ def test_a_link_in_the_target_is_not_written_through(ckpt, run, far, out, tmp_pa
     (tmp_path / "outside").mkdir()
     out.mkdir(parents=True)
     (out / "a").symlink_to(tmp_path / "outside")
-    assert "a link" in ckpt("restore", far, "--to", out, "--replace", status=2).err
+    assert "a link" in ckpt("restore", far, "--to", out, "--force", status=2).err
     assert list((tmp_path / "outside").iterdir()) == []

@@ -40,7 +40,7 @@ class Target:
             raise InputError(
                 "this exists, and is not the checkpoint that the store has",
                 path=path,
-                hint="Move it away, restore into another folder, or add --replace.",
+                hint="Move it away, restore into another folder, or add --force.",
             )
         return False
 
@@ -81,9 +81,7 @@ class Target:
             or path.stat().st_size > 4096
             or path.read_bytes().strip() != pointer.text.encode()
         ):
-            return (
-                f"{path} names another checkpoint, which the trainer will load: change it, or add --replace"
-            )
+            return f"{path} names another checkpoint, which the trainer will load: change it, or add --force"
         return None
 
     def _path(self, name: str) -> Path:

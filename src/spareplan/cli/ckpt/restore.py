@@ -26,7 +26,7 @@ def restore(
     run: Run = None,
     name: Name = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace whatever else has the checkpoint's name in DIR.")
+        bool, typer.Option("--force", help="Replace whatever else has the checkpoint's name in DIR.")
     ] = False,
     node_rank: Annotated[
         int | None,

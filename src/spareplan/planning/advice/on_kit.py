@@ -41,7 +41,7 @@ def _on_stock(inputs: Inputs) -> Recommendation:
     named += f" and {len(to_buy) - _NAMED_PARTS} more kinds" if len(to_buy) > _NAMED_PARTS else ""
     decision = f"Buy a parts kit for {inputs.money(inputs.kit.cost_to_buy)}: {named}."
     if all(stock.redundant for stock in to_buy):
-        reason = "A node runs on with one of these out, so they are not priced. They guard against a second."
+        reason = "These are redundant, so no saving is counted. A spare guards against a second failure."
         return Recommendation("kit", decision, reason + _not_counted_yet(to_buy))
     if inputs.repairs_are_logged and after >= before:
         reason = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from spareplan.fleet.words import count, duration, share
-from spareplan.history.fitting import Fit
+from spareplan.history.fitting import FEW_OUTAGES, Fit
 from spareplan.planning.advice.recommendation import Recommendation
 from spareplan.planning.inputs import Inputs
 from spareplan.planning.spares import Spares
@@ -44,6 +44,7 @@ def on_shortfall(inputs: Inputs, spares: Sequence[Spares], missing: int, racks: 
 def on_history(fit: Fit, source: str) -> Recommendation:
     check = fit.independence
     verdict = "fails" if check.needed > check.allows else "holds"
+    caveat = " So few outages make every figure here rough." if fit.outages < FEW_OUTAGES else ""
     return Recommendation(
         "history",
         f"Independence allows for {count(check.allows, 'node')} down; this "
@@ -51,7 +52,7 @@ def on_history(fit: Fit, source: str) -> Recommendation:
         f"time, and {share(check.target)} took {check.needed:,}.",
         f"So independence {verdict} in {source}, which has {count(fit.outages, 'outage')} on "
         f"{count(fit.nodes, 'node')} over {fit.window_days:,.0f} days. "
-        "Each workload gets the larger of what the formula and the history ask for.",
+        f"Each workload gets the larger of what the formula and the history ask for.{caveat}",
     )
 
 
