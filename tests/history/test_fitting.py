@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from spareplan.history.fitting import fit_log
 from spareplan.report.as_json import as_json
-from spareplan.report.fit_text import print_fit
+from spareplan.report.fit_text import render_fit
 from tests.history.generated_outages import log_of, whole_day_rows
 
 AWKWARD = {
@@ -28,7 +28,7 @@ AWKWARD = {
 @pytest.mark.parametrize("rows", AWKWARD.values(), ids=AWKWARD)
 def test_an_awkward_log_fits_and_prints(rows, capsys):
     fit = fit_log(log_of(rows))
-    print_fit(fit)
+    render_fit(fit)
     assert "Warning:" in capsys.readouterr().out
     assert "nan" not in repr(fit)
     assert json.loads(as_json(fit))["outages"] == sum(row[1] >= 0 for row in rows)

@@ -73,7 +73,7 @@ def drill(
 def list_drills(calendar: Calendar = None, cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Each drill with its interval, its last result and its due date."""
     from spareplan.recovery.drills.schedule import Listing, schedule
-    from spareplan.report.drill_text import print_schedule
+    from spareplan.report.drill_text import render_schedule
 
     found, now = needed_cluster(cluster), datetime.now(UTC)
     kept = _records(found)
@@ -84,7 +84,7 @@ def list_drills(calendar: Calendar = None, cluster: ClusterFile = None, as_json:
 
         write_atomically(calendar, calendars.calendar(found.name, due, now))
         note(f"Wrote {calendar}. Import it again after a drill, and its dates move.")
-    show(Listing(found.name, due, kept.problems), lambda _: print_schedule(due), as_json=as_json)
+    show(Listing(found.name, due, kept.problems), lambda _: render_schedule(due), as_json=as_json)
 
 
 @drills.command()
@@ -132,7 +132,7 @@ def run(
     """Run one drill, and record what it measured. It exits with 1 unless the drill passed."""
     from spareplan.recovery.drills.request import Request
     from spareplan.recovery.drills.running import run_drill
-    from spareplan.report.drill_text import print_drilled
+    from spareplan.report.drill_text import render_drilled
 
     site = find_site(cluster, engine)
     request = Request(
@@ -154,7 +154,7 @@ def run(
     )
     with _terminated_like_ctrl_c():
         result = run_drill(_cluster(site), request, operator(yes=yes, by=by), dry_run=dry_run)
-    show(result, print_drilled, as_json=as_json)
+    show(result, render_drilled, as_json=as_json)
     raise typer.Exit(result.exit_status)
 
 
@@ -196,11 +196,11 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Every record, oldest first, with those of real failovers."""
-    from spareplan.report.drill_text import print_history
+    from spareplan.report.drill_text import render_history
 
     wanted, kept = name and _named(name), _records(needed_cluster(cluster))
     records = tuple(each for each in kept.records if wanted in ("", each.drill))
-    show(replace(kept, records=records), lambda _: print_history(records), as_json=as_json)
+    show(replace(kept, records=records), lambda _: render_history(records), as_json=as_json)
 
 
 @drills.command("show")
@@ -212,14 +212,14 @@ def show_record(
     as_json: Json = False,
 ) -> None:
     """One record in full. By default the newest."""
-    from spareplan.report.drill_text import print_record
+    from spareplan.report.drill_text import render_record
 
     records = _records(needed_cluster(cluster)).records
     found = [each for each in records if which in ("", each.drill, each.id)]
     if not found:
         problem = f"there is no record of {quoted(which)}" if which else "no drill is on record"
         raise InputError(problem, hint="`spareplan drill history` lists them.")
-    show(found[-1], print_record, as_json=as_json)
+    show(found[-1], render_record, as_json=as_json)
 
 
 @drills.command("clean-up")

@@ -39,11 +39,11 @@ def generate(
 ) -> None:
     """Write failover.yaml and failback.yaml from the cluster file."""
     from spareplan.recovery.failover import runbook_files
-    from spareplan.report.failover_text import print_generated
+    from spareplan.report.failover_text import render_generated
 
     show(
         runbook_files.generate(needed_cluster(cluster), folder=out, force=force),
-        print_generated,
+        render_generated,
         as_json=as_json,
     )
 
@@ -52,10 +52,10 @@ def generate(
 def check(cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Validate both runbooks, and exit 1 where they have drifted from the cluster file."""
     from spareplan.recovery.failover import runbook_files
-    from spareplan.report.failover_text import print_checked
+    from spareplan.report.failover_text import render_checked
 
     checked = runbook_files.check(needed_cluster(cluster))
-    show(checked, print_checked, as_json=as_json)
+    show(checked, render_checked, as_json=as_json)
     raise typer.Exit(checked.exit_status)
 
 
@@ -88,11 +88,11 @@ def failover(
 ) -> None:
     """Move the work to the standby site. Run it there, and again to resume."""
     from spareplan.recovery.failover import moving
-    from spareplan.report.failover_text import print_standing
+    from spareplan.report.failover_text import render_standing
 
     loaded = needed_cluster(cluster)
     if status:
-        show(moving.standing(loaded), print_standing, as_json=as_json)
+        show(moving.standing(loaded), render_standing, as_json=as_json)
         return
     operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
     for name in _left_behind(loaded):
@@ -146,13 +146,13 @@ def _left_behind(cluster: Cluster) -> list[str]:
 def _finish(
     cluster: Cluster, move: Callable[[Record | None], Moved], *, dry_run: bool, abandon: bool, as_json: bool
 ) -> None:
-    from spareplan.report.failover_text import print_moved
+    from spareplan.report.failover_text import render_moved
 
     if dry_run and abandon:
         raise InputError("--abandon has no dry run", hint="`spareplan failover --status` shows the run.")
     with _journal(cluster, dry_run=dry_run) as record:
         moved = move(record)
-    show(moved, print_moved, as_json=as_json)
+    show(moved, render_moved, as_json=as_json)
     raise typer.Exit(moved.exit_status)
 
 

@@ -49,7 +49,7 @@ def forecast(
     from spareplan.report import forecast_text
 
     past = read_until(log, nodes, options, at)
-    show(forecast_log(past, horizon, target), forecast_text.print_forecast, as_json=as_json)
+    show(forecast_log(past, horizon, target), forecast_text.render_forecast, as_json=as_json)
     if at is None and options.until is None:
         today = "--at now" if past.outages.opened_at else "--at"
         note(f"This starts at the log's last event. If the log is up to date, give {today} to start today.")
@@ -76,6 +76,6 @@ def backtest(
     from spareplan.report import forecast_text
 
     whole = read_log(log, nodes, options)
-    show(backtest_log(whole, horizon, target, warmup, step), forecast_text.print_backtest, as_json=as_json)
+    show(backtest_log(whole, horizon, target, warmup, step), forecast_text.render_backtest, as_json=as_json)
     for line in forecast_text.reading_notes(whole):
         note(line)

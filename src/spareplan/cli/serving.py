@@ -62,7 +62,7 @@ def publish(
 ) -> None:
     """Copy a version into both sites' stores, verify it, and release it."""
     from spareplan.recovery.serving import publishing
-    from spareplan.report.serving_text import print_published
+    from spareplan.report.serving_text import render_published
 
     service = _serving(cluster).service(workload)
     with narrating() as narrator:
@@ -74,7 +74,7 @@ def publish(
             dry_run=dry_run,
             on_progress=narrator.progress,
         )
-    show(done, print_published, as_json=json)
+    show(done, render_published, as_json=json)
 
 
 @weights.command()
@@ -88,12 +88,12 @@ def rollback(
 ) -> None:
     """Release an earlier version again."""
     from spareplan.recovery.serving.publishing import roll_back
-    from spareplan.report.serving_text import print_published
+    from spareplan.report.serving_text import render_published
 
     service = _serving(cluster).service(workload)
     with narrating() as narrator:
         done = roll_back(service, to=to, without=without, dry_run=dry_run, on_progress=narrator.progress)
-    show(done, print_published, as_json=json)
+    show(done, render_published, as_json=json)
 
 
 @weights.command()
@@ -163,11 +163,11 @@ def status(
 ) -> None:
     """Show what each store holds and each server has loaded. Exits 1 if they differ, 3 if that is unknown."""
     from spareplan.recovery.serving.status import weights_status
-    from spareplan.report.serving_text import print_status
+    from spareplan.report.serving_text import render_status
 
     serving = _serving(cluster)
     found = weights_status(serving.services if workload is None else (serving.service(workload),))
-    show(found, print_status, as_json=json)
+    show(found, render_status, as_json=json)
     raise typer.Exit(found.exit_status)
 
 

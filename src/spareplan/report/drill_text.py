@@ -9,7 +9,7 @@ from spareplan.fleet import words
 from spareplan.history.drill_records import DrillRecord, Measurement, Setting, StepRecord, UnitRecord
 from spareplan.recovery.drills.schedule import Scheduled, Standing
 from spareplan.report import terminal
-from spareplan.report.runbook_text import print_run
+from spareplan.report.runbook_text import render_run
 
 if TYPE_CHECKING:
     from spareplan.recovery.drills.running import Drilled
@@ -24,7 +24,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def print_schedule(drills: Sequence[Scheduled]) -> None:
+def render_schedule(drills: Sequence[Scheduled]) -> None:
     rows = ((each.drill, each.title, _every(each), _last(each.last), _due(each)) for each in drills)
     terminal.table(("Drill", "", "Every", "Last", "Due"), rows, left=(0, 1, 3, 4))
     terminal.say()
@@ -38,7 +38,7 @@ def print_schedule(drills: Sequence[Scheduled]) -> None:
     terminal.say("`spareplan drill run NAME --dry-run` shows what one would do.")
 
 
-def print_history(records: Sequence[DrillRecord]) -> None:
+def render_history(records: Sequence[DrillRecord]) -> None:
     if not records:
         terminal.say("No drill is on record.")
         return
@@ -55,7 +55,7 @@ def print_history(records: Sequence[DrillRecord]) -> None:
     terminal.table(("Record", "Result", "Longest recovery", "Most work lost", "By"), rows, left=(0, 1, 4))
 
 
-def print_record(record: DrillRecord) -> None:
+def render_record(record: DrillRecord) -> None:
     terminal.heading(f"{record.drill.label}: {record.outcome} {record.setting.label}")
     terminal.say(record.summary)
     at = f" at {record.site}" if record.site else ""
@@ -73,11 +73,11 @@ def print_record(record: DrillRecord) -> None:
         terminal.say(_rehearsal(record))
 
 
-def print_drilled(result: Drilled) -> None:
+def render_drilled(result: Drilled) -> None:
     if result.record:
-        print_record(result.record)
+        render_record(result.record)
     elif result.run:
-        print_run(result.run)
+        render_run(result.run)
         terminal.say(
             f"It harms production: it {result.harm}." if result.harm else "It leaves production alone."
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from spareplan.fleet import words
 from spareplan.report import terminal
-from spareplan.report.runbook_text import print_run
+from spareplan.report.runbook_text import render_run
 
 if TYPE_CHECKING:
     from spareplan.history.drill_records import DrillRecord
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from spareplan.recovery.failover.runbook_files import Checked, Generated
 
 
-def print_standing(standing: Standing) -> None:
+def render_standing(standing: Standing) -> None:
     terminal.heading(_held(standing.holder))
     for each in standing.checkpoints:
         terminal.say(each.sentence)
@@ -26,26 +26,26 @@ def print_standing(standing: Standing) -> None:
             ended = "finished" if run.state == "done" else "was abandoned"
             terminal.say(f"The last run, a {run.runbook} by {run.started_by}, {ended} {_at(run.ended_at)}.")
         else:
-            print_run(run)
+            render_run(run)
 
 
-def print_moved(moved: Moved) -> None:
+def render_moved(moved: Moved) -> None:
     if moved.run is None:
         terminal.say(f"{_held(moved.holder)}, so there is nothing to do.")
         return
-    print_run(moved.run)
+    render_run(moved.run)
     terminal.say()
     if moved.run.state == "dry-run" and moved.run.runbook == "failover":
         for each in moved.checkpoints:
             terminal.say(each.sentence)
     if moved.record:
-        _print_record(moved.record)
+        _render_record(moved.record)
     terminal.say(f"{_held(moved.holder)}.")
     if moved.record_kept_in:
         terminal.say(f"The record is in {' and '.join(moved.record_kept_in)}")
 
 
-def _print_record(record: DrillRecord) -> None:
+def _render_record(record: DrillRecord) -> None:
     terminal.heading(f"{record.summary} Measured {record.setting.label}:")
     rows = [
         (each.workload or "", _figure(each.recovery_s), _figure(each.lost_work_s), each.note)
@@ -55,14 +55,14 @@ def _print_record(record: DrillRecord) -> None:
     terminal.say()
 
 
-def print_generated(generated: Generated) -> None:
+def render_generated(generated: Generated) -> None:
     for path in generated.written:
         terminal.say(f"Wrote {path}")
     for path in generated.unchanged:
         terminal.say(f"{path} is up to date")
 
 
-def print_checked(checked: Checked) -> None:
+def render_checked(checked: Checked) -> None:
     for runbook in checked.runbooks:
         verdict = "has drifted from" if runbook.drift else "agrees with"
         terminal.heading(

@@ -19,20 +19,20 @@ _MOST_CAUSES = 10
 _LONGEST_CAUSE = 40
 
 
-def print_fit(fit: Fit) -> None:
+def render_fit(fit: Fit) -> None:
     heading(_title(fit))
     table(("", ""), _figures(fit), left=(0, 1))
     if fit.nodes_down_max:
         say()
         say(f"Nodes down, 0 to {fit.nodes_down_max:,}: {sparkline(fit.timeline)}")
-        _print_independence(fit)
+        _render_independence(fit)
     if len(fit.repair_distributions) > 1:
         say()
         headers = ("Repair time", "Mean", "Log-likelihood", "Parameters")
         table(headers, map(_distribution, fit.repair_distributions), left=(0, 3))
     if fit.causes:
         say()
-        _print_causes(fit)
+        _render_causes(fit)
     say()
     for line in (*_skipped(fit), *fit.notes):
         say(line)
@@ -77,7 +77,7 @@ def _figures(fit: Fit) -> Iterator[tuple[str, str]]:
     yield "Outages", "; ".join([merged, *(f"{count:,} {kind}" for count, kind in kinds if count)])
 
 
-def _print_independence(fit: Fit) -> None:
+def _render_independence(fit: Fit) -> None:
     check, repeats = fit.independence, fit.repeat_failures
     target = words.share(check.target)
     say(
@@ -107,7 +107,7 @@ def _distribution(curve: Distribution) -> tuple[str, ...]:
     )
 
 
-def _print_causes(fit: Fit) -> None:
+def _render_causes(fit: Fit) -> None:
     rows = (
         (
             cause.name if len(cause.name) <= _LONGEST_CAUSE else cause.name[: _LONGEST_CAUSE - 1] + "…",

@@ -17,7 +17,7 @@ _MOST_SPELLS = 5
 _METHODS = {"forecast": "This forecast", "binomial": "Binomial", "past_percentile": "Past percentile"}
 
 
-def print_forecast(forecast: Forecast) -> None:
+def render_forecast(forecast: Forecast) -> None:
     pools = forecast.estimates
     heading(
         f"Hold {words.count(forecast.spares, 'spare')} to cover {words.share(forecast.target)} of the "
@@ -54,7 +54,7 @@ def print_forecast(forecast: Forecast) -> None:
         say(f"Warning: {warning}", style="yellow")
 
 
-def print_backtest(backtest: Backtest) -> None:
+def render_backtest(backtest: Backtest) -> None:
     verdict = "which meets" if backtest.coverage >= backtest.target else "short of"
     heading(
         f"The forecast covered {words.share(backtest.coverage, 4)} of the time, {verdict} its target of "

@@ -73,7 +73,7 @@ def summarise(check: Check, drain: Draining | None = None) -> CheckSummary:
     return CheckSummary(check.action, rows, drain)
 
 
-def print_check(check: CheckSummary) -> None:
+def render_check(check: CheckSummary) -> None:
     shown = check.findings[:_MOST_ROWS]
     cells = ((it.action.value, str(Subject(it.kind, it.subject)) or "-", it.rule, it.reason) for it in shown)
     table(("Action", "Of", "Rule", "Reason"), cells, left=range(4))
@@ -97,7 +97,7 @@ def list_rules(rules: Rules) -> RuleList:
     )
 
 
-def print_rules(listed: RuleList) -> None:
+def render_rules(listed: RuleList) -> None:
     cells = (
         (it.name, it.action.value, words.duration(it.for_s) if it.for_s else "", it.matches, it.says)
         for it in listed.rules

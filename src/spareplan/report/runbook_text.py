@@ -21,7 +21,7 @@ _HEADINGS = {
 _STATES = {"pending": "not run", "started": "in flight"}
 
 
-def print_run(run: Run) -> None:
+def render_run(run: Run) -> None:
     terminal.heading(_HEADINGS[run.state].format(run.runbook))
     if run.state == "dry-run":
         for number, step in enumerate(run.steps, 1):

@@ -31,7 +31,7 @@ def summarise(scan: Scan) -> ScanSummary:
     return ScanSummary(rows, latest.name if latest else None, scan.unreadable, scan.notes, scan.bytes_read)
 
 
-def print_scan(scan: ScanSummary) -> None:
+def render_scan(scan: ScanSummary) -> None:
     if older := scan.checkpoints[:-_MOST_ROWS]:
         say(f"{words.count(len(older), 'older checkpoint')} left out; --json lists all.")
     if scan.checkpoints:

@@ -10,7 +10,7 @@ from spareplan.recovery.serving.status import WeightsStatus
 from spareplan.report import terminal
 
 
-def print_published(done: Published) -> None:
+def render_published(done: Published) -> None:
     copied, released = ("Would copy", "Would release") if done.dry_run else ("Copied", "Released")
     if done.copied_to:
         terminal.say(f"{copied} {words.size(done.size_bytes)} to {' and '.join(done.copied_to)}.")
@@ -34,7 +34,7 @@ def gated_lines(state: Gated) -> list[str]:
     return [f"{state.service} accepts {accepted}: {state.doing}.", *_warnings(state.problems)]
 
 
-def print_status(status: WeightsStatus) -> None:
+def render_status(status: WeightsStatus) -> None:
     for service in status.services:
         since = f", released {service.released_at:%Y-%m-%d %H:%M} UTC" if service.released_at else ""
         verdict = {"in-step": "in step", "differs": "NOT in step", "unknown": "not known to be in step"}

@@ -14,7 +14,7 @@ _MOST_RACKS = 200
 _LONGEST_HOSTLIST = 400
 
 
-def print_topology(topology: Topology) -> None:
+def render_topology(topology: Topology) -> None:
     sizes = sorted(Counter(topology.rack_sizes).items(), reverse=True)
     racks = ", ".join(f"{words.count(count, 'rack')} of {size:,}" for size, count in sizes)
     heading(f"{words.count(topology.node_count, 'node')} in {racks}")

@@ -17,7 +17,7 @@ from spareplan.recovery.runbooks.lock import BusyError
 from spareplan.recovery.runbooks.reading import read_runbook
 from spareplan.recovery.runbooks.steps import Call, Manual, Step
 from spareplan.report.as_json import as_json
-from spareplan.report.runbook_text import print_run
+from spareplan.report.runbook_text import render_run
 from tests.recovery.runbooks.desk import ada, book, note, states
 
 VERSION_1 = Path(__file__).with_name("version-1")
@@ -43,7 +43,7 @@ def test_steps_run_in_order_and_their_times_reach_the_ledger_and_the_journal(sto
 
 def test_a_dry_run_describes_every_step_and_touches_nothing(store, action, capsys):
     later = Step("b", Call("note", {"word": "x", "times": "$(a.letters)"}), optional=True)
-    print_run(execute(book(note("a"), later, TELL), [action], store, ada(yes=False), dry_run=True))
+    render_run(execute(book(note("a"), later, TELL), [action], store, ada(yes=False), dry_run=True))
     assert (action.noted, list(Path(store.address).iterdir())) == ([], [])
     assert capsys.readouterr().out.splitlines()[1:] == [
         "  1. a: Note a",

@@ -85,14 +85,14 @@ def scan(
     from spareplan.checkpoints.scanning import scan as scanning
     from spareplan.checkpoints.scanning.memory import Memory
     from spareplan.checkpoints.scanning.results import Completion, Status
-    from spareplan.report.scan_text import print_scan, summarise
+    from spareplan.report.scan_text import render_scan, summarise
 
     memory = Memory.of(folder, state_dir)
     if forget:
         memory.forget()
     completion = Completion(marker, quiet_period, allow_nan=tuple(allow_nan or ()))
     found = scanning.scan(folder, completion=completion, memory=memory, reread=not quick)
-    show(summarise(found), print_scan, as_json=as_json)
+    show(summarise(found), render_scan, as_json=as_json)
     if strict and found.unreadable:
         raise UnreachableError(f"{quoted(found.unreadable[0])} could not be read", path=folder)
     if strict and not found.good:
