@@ -83,7 +83,8 @@ def _described(command, context) -> Command:
 
 def _row(parameter, written: str) -> Row:
     if parameter.param_type_name == "argument":
-        written = re.sub(r" <.*>$", "", written)
+        written = re.sub(r" <.*>$", "", written).strip("[]")
+        written = written if parameter.required else f"[{written}]"
     stated = parameter.default not in (None, "", (), []) and not isinstance(parameter.default, bool)
     default = f"`{parameter.default}`" if stated else f"`${parameter.envvar}`" if parameter.envvar else ""
     return Row(re.sub("[<>]", "", written), parameter.help or "", default)

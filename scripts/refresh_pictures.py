@@ -14,7 +14,9 @@ RACKS = 128
 
 def report(browser, folder: Path) -> None:
     written = spareplan.write_plan(spareplan.plan(ROOT / "examples" / "nvl72.yaml"), folder / "plan")
-    with browser.new_context(viewport={"width": 900, "height": 560}, offline=True) as context:
+    # As large as the dashboard's picture, so that the two stand level.
+    view = {"width": 900, "height": 560}
+    with browser.new_context(viewport=view, device_scale_factor=4 / 3, offline=True) as context:
         page = context.new_page()
         page.goto(written.as_uri())
         page.screenshot(path=IMAGES / "report.png")
