@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from spareplan.fleet.ranges import Range
 from spareplan.fleet.units import DAY, HOUR, MINUTE, YEAR
@@ -92,6 +92,12 @@ def span(ends: Range, write: Callable[[float], str]) -> str:
 def count(amount: int, noun: str, plural: str | None = None) -> str:
     """ "1 node" or "2,304 nodes"."""
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(map(printable, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def printable(text: str) -> str:

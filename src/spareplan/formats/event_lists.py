@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from spareplan.formats.faults import Labels, Sieve
+from spareplan.formats.labels import Labels
+from spareplan.formats.sieve import Sieve
 
 _STARTS = {"start", "started", "begin", "open", "opened", "raised", "firing"}
 _ENDS = {"end", "ended", "stop", "close", "closed", "clear", "cleared", "resolved", "fixed"}

@@ -17,10 +17,11 @@ from spareplan.formats import sacctmgr, times, zones
 from spareplan.formats.cells import checked_decimal, is_total
 from spareplan.formats.dates import checked_order
 from spareplan.formats.event_lists import pair_events
-from spareplan.formats.faults import Labels, Sieve, labels_of
 from spareplan.formats.headers import Layout
+from spareplan.formats.labels import Labels, labels_of
 from spareplan.formats.log_options import LogOptions
 from spareplan.formats.node_names import one_node_a_row
+from spareplan.formats.sieve import Sieve
 from spareplan.formats.tables import Table, read_table
 
 UNKNOWN_CAUSE = "unknown"

@@ -13,8 +13,8 @@ from spareplan.fleet import words
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.traces import Trace
 from spareplan.formats.cells import is_total
-from spareplan.formats.faults import Sieve
 from spareplan.formats.headers import Layout
+from spareplan.formats.sieve import Sieve
 from spareplan.formats.tables import Table, read_table
 from spareplan.formats.times import TimeStyle, read_durations, read_times
 

@@ -12,7 +12,7 @@ from typing import Any
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.racks import Rack, Topology
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import some
 
 DEFAULT_RACK_LABEL = "nvidia.com/gpu.clique"
 

@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.formats.faults import Labels, Sieve, labels_of
+from spareplan.formats.labels import Labels, labels_of
+from spareplan.formats.sieve import Sieve
 from spareplan.formats.tables import Table
 
 _OUT_OF_SERVICE = re.compile(r"(?<![A-Z_])DOWN|DRAIN|DRNG|FAIL|INVAL|RESP|\*")

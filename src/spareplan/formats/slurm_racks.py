@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.racks import Rack, Topology
+from spareplan.fleet.words import some
 from spareplan.formats import hostlist
 
 ONLY_BLOCKS_AND_TREES = "Only the blocks of a block topology and the leaf switches of a tree are racks."
@@ -54,12 +54,6 @@ def racks_of(units: Sequence[Unit], notes: Iterable[str] = ()) -> Topology:
         ("Named as a child switch but never defined", [name for name in children if name not in defined]),
     )
     return Topology(tuple(racks), (*notes, *(f"{what}: {some(names)}." for what, names in remarks if names)))
-
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, and how many more there are."""
-    shown = ", ".join(map(words.printable, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def _check_names(units: Sequence[Unit]) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from spareplan.fleet.errors import InputError, quoted, suggest
 from spareplan.fleet.racks import Topology
-from spareplan.formats.slurm_racks import ONLY_BLOCKS_AND_TREES, Unit, racks_of, some
+from spareplan.fleet.words import some
+from spareplan.formats.slurm_racks import ONLY_BLOCKS_AND_TREES, Unit, racks_of
 from spareplan.formats.yaml_files import Document
 
 _RACKED = {

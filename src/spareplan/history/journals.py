@@ -22,8 +22,9 @@ from spareplan.fleet.units import HOUR
 from spareplan.formats import zones
 from spareplan.formats.dates import checked_order
 from spareplan.formats.fault_files import UNKNOWN_CAUSE, Faults
-from spareplan.formats.faults import Sieve, labels_of
+from spareplan.formats.labels import labels_of
 from spareplan.formats.log_options import LogOptions
+from spareplan.formats.sieve import Sieve
 from spareplan.formats.times import TimeStyle
 from spareplan.history.window import Window, settle_window
 from spareplan.journal.database import Database

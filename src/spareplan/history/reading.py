@@ -14,7 +14,7 @@ from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.limits import MAX_NODES
 from spareplan.fleet.outages import Outages
 from spareplan.formats.fault_files import Faults, read_faults
-from spareplan.formats.faults import Labels, folded, names_cause
+from spareplan.formats.labels import Labels, folded, names_cause
 from spareplan.formats.log_options import LogOptions
 from spareplan.history.journals import read_journal
 from spareplan.history.log import FaultLog, Skipped

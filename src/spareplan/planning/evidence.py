@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spareplan.fleet.outages import Outages
 from spareplan.fleet.parts import Part
-from spareplan.formats.faults import names_cause
+from spareplan.formats.labels import names_cause
 from spareplan.history.fitting import Fit, fit_log
 from spareplan.history.reading import read_log
 from spareplan.spec.cluster import History

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from spareplan.fleet.words import count, number
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import count, number, some
 from spareplan.placement.defrag import Defrag
 from spareplan.placement.place import BlockedBy
 from spareplan.report import terminal

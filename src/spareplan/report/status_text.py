@@ -9,8 +9,7 @@ from itertools import groupby
 from spareplan.control.controller.against_plan import AgainstPlan, PlannedWorkload
 from spareplan.control.controller.status import RackUse, Status
 from spareplan.fleet.snapshot import Job, JobState, Node, NodeState
-from spareplan.fleet.words import count, duration, number
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import count, duration, number, some
 from spareplan.report import terminal
 
 _LEGEND = "# working   s spare   . free   r reserved   d draining   x down   ? unknown"

@@ -15,8 +15,8 @@ from spareplan.fleet.errors import InputError, quoted
 from spareplan.fleet.parts import Part
 from spareplan.formats import cells
 from spareplan.formats.dates import checked_order
-from spareplan.formats.faults import folded
 from spareplan.formats.headers import Header, Layout
+from spareplan.formats.labels import folded
 from spareplan.formats.tables import Table, read_table
 from spareplan.formats.times import TimeStyle, read_times
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 import spareplan
 from spareplan.fleet import words
 from spareplan.fleet.units import DAY, HOUR, MINUTE
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import some
 
 _LONGEST_TEXT = 1000
 

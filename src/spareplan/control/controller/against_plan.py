@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from spareplan.fleet.racks import Topology
 from spareplan.fleet.snapshot import JobState, Node, NodeState, Snapshot
-from spareplan.fleet.words import count
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import count, some
 from spareplan.spec.cluster import Cluster
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from spareplan.control.controller.advice import first_in_line
 from spareplan.control.controller.mover import Mover
 from spareplan.engines.steering import Observation
 from spareplan.fleet.units import MINUTE
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import some
 from spareplan.journal.events import event
 from spareplan.journal.writer import Journal
 from spareplan.placement.defrag import Defrag

@@ -22,8 +22,7 @@ from spareplan.control.controller.steps import (
 from spareplan.engines.moves import Departure, Move, Stage, write_move
 from spareplan.engines.steering import Engine, Observation, Progress
 from spareplan.fleet.units import MINUTE
-from spareplan.fleet.words import count, duration, number
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import count, duration, number, some
 from spareplan.journal.events import event
 from spareplan.journal.writer import Journal
 from spareplan.placement.defrag import Defrag, defragment

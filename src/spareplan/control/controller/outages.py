@@ -10,7 +10,7 @@ from dataclasses import replace
 from spareplan.engines.steering import Observation
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import NodeState
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import some
 from spareplan.journal.events import NODE_DOWN, Event, Watch, node_down, node_up
 from spareplan.journal.writer import Journal
 

@@ -18,7 +18,7 @@ from spareplan.control.responding.settings import Settings
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import NodeState, Snapshot
 from spareplan.fleet.units import HOUR
-from spareplan.formats.slurm_racks import some
+from spareplan.fleet.words import some
 from spareplan.health.findings import Finding, Kind, Subject
 from spareplan.health.judging.progress import judge_progress
 from spareplan.spec.cluster import Cluster, Training
