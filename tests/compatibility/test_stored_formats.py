@@ -25,6 +25,7 @@ from spareplan.health.own_node import Memory, read_memory
 from spareplan.health.rules.loading import load_rules
 from spareplan.journal.database import Database
 from spareplan.report.as_json import plain
+from spareplan.spec.loading import load_cluster
 from spareplan.training import Checkpointer
 
 NEW_YEAR = 1_767_225_600
@@ -49,6 +50,24 @@ def assert_holds(opened, written):
 
 def assert_whole(opened, text):
     assert_holds(plain(opened), {key: it for key, it in json.loads(text).items() if key != "version"})
+
+
+def test_a_cluster_file_with_a_log(stored, cli):
+    checked = cli("check", stored / "small-cluster.yaml", "--json").json
+    workloads = [{"name": "finetune", "nodes": 4, "target": 0.95}, {"name": "chat", "target": 0.995}]
+    assert_holds(checked, {"nodes": 8, "gpus": 64, "failure_rate_from": "history", "workloads": workloads})
+
+
+def test_a_cluster_file_with_two_sites(stored):
+    cluster = plain(load_cluster(stored / "two-sites.yaml"))
+    objectives = {"pretrain": {"recovery_s": 6 * 3600, "lost_work_s": 1800}}
+    job = {"name": "pretrain", "slices": 24, "slice": 16, "spares": 1, "keep": 3}
+    profile = {"recovery_s": 4 * 3600, "min_distance_km": 100, "workloads": ["chat"]}
+
+    assert_holds(cluster["sites"], {"standby": {"name": "ridge"}, "objectives": objectives})
+    assert_holds(cluster["failover"]["standby"], {"store": str(stored / "ridge-checkpoints"), "jobs": [job]})
+    assert_holds(cluster["serving"], {"services": [{"name": "chat", "mode": "standby"}]})
+    assert_holds(cluster["audit"], {"distance_km": 140, "profiles": [profile]})
 
 
 def test_a_journal(stored, cli):
