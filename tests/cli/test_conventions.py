@@ -30,12 +30,11 @@ for _name, _each in PARAMETERS:
 
 TAKE_SEVERAL_KINDS = {
     "--out": {"DIR", "FILE"},
-    "--until": {"TIME", "DATE"},
     "--name": {"NAME", "PATTERN"},
     "--run": {"NAME", "RUN"},
     "--to": {"DIR", "SITE", "VERSION"},
 }
-REPORT_NOTHING = {"init", "serve", "kit use", "kit receive", "kit count"}
+REPORT_NOTHING = {"init", "serve", "schema"}
 
 
 def test_the_top_help_lists_every_command_once_by_task_and_in_full(cli, monkeypatch):
@@ -80,8 +79,11 @@ def test_nothing_is_forced_or_applied_unasked_and_chance_is_seeded():
 
 def test_every_command_that_reports_takes_json():
     leaves = {name for name, command in COMMANDS.items() if not hasattr(command, "commands")}
-    silent = {name for name in leaves - FLAGS["--json"].keys() if not name.startswith("local ")}
-    assert silent - {"schema"} == REPORT_NOTHING
+    assert leaves - FLAGS["--json"].keys() <= REPORT_NOTHING
+
+
+def test_no_flag_is_a_switch_in_one_command_and_takes_a_value_in_another():
+    assert [flag for flag, uses in FLAGS.items() if len({each.is_flag for each in uses.values()}) > 1] == []
 
 
 def one_error(ended):
@@ -107,6 +109,13 @@ def test_a_mistyped_flag_gets_one_line_that_suggests_the_right_one(cli, name):
         ("size spares --nodes 8 --mtbf 490 --repair 2d", "--mtbf: the duration '490' needs a unit"),
         ("audit site.yaml", "Name the cluster file with --cluster"),
         ("audit --at yesterday", "--at: 'yesterday' is not a time"),
+        ("audit --at 0026-03-01", "--at: '0026-03-01' is not a date from 2000"),
+        ("plan --as-of soon", "--as-of: 'soon' is not a date"),
+        (f"simulate --seed {2**63}", "--seed: this should be less"),
+        (f"run --slice 1 --retries {2**63} -- true", "--retries: this should be less"),
+        (f"ckpt restore a --to b --epoch {2**63}", "--epoch: this should be less"),
+        (f"ckpt sync a b --node-rank {2**63}", "--node-rank: this should be less"),
+        ("drill --json list", "flags belong after `drill list`"),
         ("plan a.yaml --cluster b.yaml", "named twice"),
     ],
 )

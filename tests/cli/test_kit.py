@@ -46,7 +46,8 @@ def test_stock_follows_what_is_used_received_and_counted_and_a_key_counts_once(c
     assert cli("kit").status == 1
     assert "the books had only 1" in cli("kit", "use", "gpu", 3).err
     cli("kit", "receive", "gpu", 9)
-    cli("kit", "count", "cable", 4)
+    counted = cli("kit", "count", "cable", 4, "--json").json
+    assert (counted["part"], counted["recorded"], counted["on_hand"]) == ("cable", True, 4)
     (tmp_path / "spareplan.yaml").write_text(FILE.replace("stock: 8", "stock: 9"))
     assert (stock(cli), cli("kit").status) == ({"gpu": 9, "cable": 4}, 0)
 

@@ -51,6 +51,8 @@ def test_pretend_nodes_fail_drain_and_return(cli, tmp_path):
 
     states = [node.state for node in PretendCluster(tmp_path / "state").snapshot().nodes[:3]]
     assert states == [NodeState.UP, NodeState.DOWN, NodeState.DRAINING]
+    assert cli("local", "drain", "r1n[02-04]").err == "r1n02 is down.\nr1n[03-04] are draining.\n"
+    assert [node["state"] for node in cli("local", "repair", "r1n02", "--json").json["nodes"]] == ["up"]
     assert "Did you mean 'r1n01'" in cli("local", "fail", "r1n01x").err
 
 

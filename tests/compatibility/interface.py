@@ -61,6 +61,10 @@ RESULTS = {
     "journal merge": ["cli.journal:Merged"],
     "journal show": ["cli.journal:Shown"],
     "kit": ["control.kit.supplies:Supplies"],
+    **{f"kit {change}": ["cli.kit:Recorded"] for change in ("count", "receive", "use")},
+    "local cancel": ["cli.local:Cancelled"],
+    **{f"local {change}": ["cli.local:Changed"] for change in ("drain", "fail", "repair")},
+    "local racks": ["fleet.racks:Topology"],
     "plan": ["planning.optimise.optimum:OptimisedPlan"],
     "run": [
         "cli.run_watch:Result",

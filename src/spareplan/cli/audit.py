@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spareplan.cli.options import Json, parse_moment
+from spareplan.cli.moments import EXAMPLES, parse_moment
+from spareplan.cli.options import Json
 from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterFile, needed_cluster
-from spareplan.fleet.errors import InputError, quoted
+from spareplan.fleet.errors import InputError
 
 app = typer.Typer()
 
@@ -25,9 +25,7 @@ def audit(
     ] = None,
     at: Annotated[
         str | None,
-        typer.Option(
-            "--at", metavar="TIME", help="Judge as at this time, such as 2026-03-01T14:00Z or '6h ago'."
-        ),
+        typer.Option("--at", metavar="TIME", help=f"Judge as at this time, such as {EXAMPLES}."),
     ] = None,
     template: Annotated[
         str | None,
@@ -51,7 +49,7 @@ def audit(
     from spareplan.recovery.audit import auditing
     from spareplan.report import audit_files, audit_text
 
-    moment = None if at is None else _moment(at)
+    moment = None if at is None else parse_moment(at, "--at")
     result = auditing.audit(needed_cluster(file), moment)
     page = None if out is None else audit_files.write_audit(result, out)
     show(result, audit_text.render, as_json=as_json)
@@ -60,12 +58,3 @@ def audit(
     elif not as_json:
         note("Add --out DIR for the report, with every check and record.")
     raise typer.Exit(result.exit_status)
-
-
-def _moment(text: str) -> datetime:
-    moment = parse_moment(text.strip(), "--at")
-    if not 2000 <= moment.year < 3000:
-        raise InputError(
-            f"{quoted(text)} is not a date from 2000 to 2999", path="--at", hint="Check the year."
-        )
-    return moment.astimezone(UTC)

@@ -43,7 +43,9 @@ def demo(
         float | None,
         quantity("--linger", parse_duration, "DURATION", "Wait after each act; 4s with --dashboard, else 0."),
     ] = None,
-    step: Annotated[bool, typer.Option("--step", help="Wait for Enter after each act.")] = False,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", help="Wait for Enter after each act.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a small job through five faults, on this machine, in about a minute.
@@ -53,10 +55,10 @@ def demo(
     """
     from spareplan.demo.game_day import play
 
-    if step and linger is not None:
-        raise InputError("--step and --linger each say how long to wait", hint="Leave one out.")
+    if interactive and linger is not None:
+        raise InputError("--interactive and --linger each say how long to wait", hint="Leave one out.")
     linger_s = _WATCHED_LINGER_S * dashboard if linger is None else min(linger, DAY)
-    narrator = _Narrator(sys.stderr if as_json else sys.stdout, linger_s, step)
+    narrator = _Narrator(sys.stderr if as_json else sys.stdout, linger_s, interactive)
     narrator.write("A game day on pretend racks. Each command after a $ is really run.")
     played = play(narrator, out, dashboard=dashboard)
     narrator.sum_up(played)
@@ -68,7 +70,7 @@ def demo(
 class _Narrator:
     stream: TextIO
     linger_s: float
-    step: bool
+    interactive: bool
     acts: int = 0
 
     def begin(self, title: str) -> None:
@@ -82,7 +84,7 @@ class _Narrator:
         self.write("\n".join(self._wrapped(text)))
 
     def interval(self) -> None:
-        if self.step:
+        if self.interactive:
             self.write("   Press Enter to go on.", _BOLD)
             sys.stdin.readline()
         else:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spareplan.cli.operator_prompts import By, DryRun, operator
-from spareplan.cli.options import Json, positive_duration, quantity
+from spareplan.cli.options import Json, positive_duration, quantity, refuse_before_subcommand
 from spareplan.cli.output import note, show
+from spareplan.cli.signals import terminated_like_ctrl_c
 from spareplan.cli.site import ClusterFile, EngineName, Site, find_site, needed_cluster
 from spareplan.fleet.errors import InputError, quoted, suggest
 
@@ -65,8 +63,8 @@ def drill(
     """List the drills with their due dates, run one, or show what they measured."""
     if ctx.invoked_subcommand is None:
         list_drills(calendar, cluster, as_json)
-    elif calendar or cluster or as_json:
-        raise InputError(f"options go after `drill {ctx.invoked_subcommand}`")
+    else:
+        refuse_before_subcommand(ctx, calendar, cluster, as_json)
 
 
 @drills.command("list")
@@ -152,7 +150,7 @@ def run(
         units=tuple(units or ()),
         timeout_s=timeout_s,
     )
-    with _terminated_like_ctrl_c():
+    with terminated_like_ctrl_c():
         result = run_drill(_cluster(site), request, operator(yes=yes, by=by), dry_run=dry_run)
     show(result, render_drilled, as_json=as_json)
     raise typer.Exit(result.exit_status)
@@ -254,12 +252,3 @@ def _records(cluster: Cluster) -> Records:
     for problem in kept.problems:
         note(f"warning: {problem}")
     return kept
-
-
-@contextmanager
-def _terminated_like_ctrl_c() -> Iterator[None]:
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)

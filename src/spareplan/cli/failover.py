@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spareplan.cli import operator_prompts as prompts
-from spareplan.cli.options import Json, parse_moment
+from spareplan.cli.moments import parse_moment
+from spareplan.cli.options import Json
 from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterFile, Site, needed_cluster
 from spareplan.fleet.errors import InputError

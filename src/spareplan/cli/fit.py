@@ -14,7 +14,7 @@ def fit(
     nodes: log_flags.FleetNodes,
     *,
     options: LogOptions,
-    target: Target = 0.99,
+    target: Target = "99%",  # type: ignore[assignment]
     as_json: Json = False,
 ) -> None:
     """Fit failure rates and repair times to a fault log."""

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from spareplan.cli import log_flags
+from spareplan.cli.moments import is_relative, parse_moment
 from spareplan.cli.options import Json, Target, positive_duration, quantity
 from spareplan.cli.output import note, show
 from spareplan.formats.log_options import LogOptions
@@ -26,7 +27,7 @@ At = Annotated[
     typer.Option(
         "--at",
         metavar="TIME",
-        help="Forecast from this time, or `now`, using nothing later. By default, the end of the log.",
+        help="Forecast from this time, `now` or '2d ago', using nothing later. By default, the log's end.",
     ),
 ]
 
@@ -48,6 +49,8 @@ def forecast(
     from spareplan.planning.forecast.spares import forecast_log
     from spareplan.report import forecast_text
 
+    if at is not None and is_relative(at):
+        at = parse_moment(at, "--at").isoformat(timespec="seconds")
     past = read_until(log, nodes, options, at)
     show(forecast_log(past, horizon, target), forecast_text.render_forecast, as_json=as_json)
     if at is None and options.until is None:

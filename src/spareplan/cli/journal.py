@@ -13,6 +13,7 @@ from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import show as show_result
 from spareplan.cli.site import ClusterFile, EngineName, find_site
 from spareplan.fleet.errors import InputError
+from spareplan.fleet.limits import MAX_COUNT
 from spareplan.fleet.words import count
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def show(
         float | None, quantity("--within", positive_duration, "DURATION", "Only this far back, such as 7d.")
     ] = None,
     last: Annotated[
-        int | None, typer.Option("--last", min=1, max=10**9, metavar="N", help="Only the newest N.")
+        int | None, typer.Option("--last", min=1, max=MAX_COUNT, metavar="N", help="Only the newest N.")
     ] = None,
     cluster: ClusterFile = None,
     engine: EngineName = None,

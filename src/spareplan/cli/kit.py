@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spareplan.cli.engines import engine_of
-from spareplan.cli.options import Json
+from spareplan.cli.options import Json, refuse_before_subcommand
 from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterFile, EngineName, Site, find_site
 from spareplan.fleet.errors import InputError, SpareplanError
@@ -27,6 +27,15 @@ Key = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Recorded:
+    part: str
+    recorded: bool
+    """False if its key was recorded before."""
+    on_hand: int
+    warnings: tuple[str, ...]
+
+
 @app.callback(invoke_without_command=True)
 def kit(
     context: typer.Context, cluster: ClusterFile = None, engine: EngineName = None, as_json: Json = False
@@ -36,8 +45,7 @@ def kit(
     It exits with 1 if anything is too low.
     """
     if context.invoked_subcommand:
-        if cluster or engine or as_json:
-            raise InputError(f"flags belong after {context.invoked_subcommand}", hint="Move them there.")
+        refuse_before_subcommand(context, cluster, engine, as_json)
         return
     from spareplan.control.kit.stocktaking import take_stock
     from spareplan.journal.database import Database
@@ -65,9 +73,11 @@ def use(
     key: Key = "",
     cluster: ClusterFile = None,
     engine: EngineName = None,
+    as_json: Json = False,
 ) -> None:
     """Record parts taken from the shelf."""
-    _record(*_site(cluster, engine), part, "used", quantity, node=node, note=text, key=key)
+    recorded = _record(*_site(cluster, engine), part, "used", quantity, node=node, note=text, key=key)
+    show(recorded, _tell, as_json=as_json)
 
 
 @app.command()
@@ -78,9 +88,11 @@ def receive(
     key: Key = "",
     cluster: ClusterFile = None,
     engine: EngineName = None,
+    as_json: Json = False,
 ) -> None:
     """Record parts put on the shelf."""
-    _record(*_site(cluster, engine), part, "received", quantity, note=text, key=key)
+    recorded = _record(*_site(cluster, engine), part, "received", quantity, note=text, key=key)
+    show(recorded, _tell, as_json=as_json)
 
 
 @app.command()
@@ -90,9 +102,10 @@ def count(
     text: Note = "",
     cluster: ClusterFile = None,
     engine: EngineName = None,
+    as_json: Json = False,
 ) -> None:
     """Record how many are on the shelf, whatever was recorded before."""
-    _record(*_site(cluster, engine), part, "counted", quantity, note=text)
+    show(_record(*_site(cluster, engine), part, "counted", quantity, note=text), _tell, as_json=as_json)
 
 
 def _site(file: Path | None, engine: str | None) -> tuple[Site, Cluster]:
@@ -102,24 +115,29 @@ def _site(file: Path | None, engine: str | None) -> tuple[Site, Cluster]:
     return site, site.cluster
 
 
-def _record(site: Site, cluster: Cluster, name: str, change: str, quantity: int, **details: str) -> None:
+def _record(site: Site, cluster: Cluster, name: str, change: str, quantity: int, **details: str) -> Recorded:
     from spareplan.control.kit import shelf
     from spareplan.control.kit.stocktaking import take_stock
     from spareplan.journal.database import Database
     from spareplan.planning.plan import make_plan
 
-    part, journal = shelf.find_part(cluster, name), Database(site.journal_path)
+    part, journal, warnings = shelf.find_part(cluster, name), Database(site.journal_path), []
     before = shelf.on_hand(part, shelf.movements(journal))
-    if not shelf.record(journal, part, shelf.Change(change), quantity, **details):
-        note("That key was recorded before, so nothing has changed.")
-    elif change != "counted" and (before is None or (change == "used" and quantity > before)):
+    recorded = shelf.record(journal, part, shelf.Change(change), quantity, **details)
+    if recorded and change != "counted" and (before is None or (change == "used" and quantity > before)):
         said = "no stock" if before is None else f"only {before:,}"
-        note(f"warning: the books had {said} of it. Put them right with `spareplan kit count`.")
-    note(f"The kit holds {shelf.on_hand(part, shelf.movements(journal)):,} of {part.name}.")
+        warnings.append(f"the books had {said} of it. Put them right with `spareplan kit count`.")
     try:
-        warnings = take_stock(cluster, make_plan(cluster), journal, None).warnings
+        supplies = take_stock(cluster, make_plan(cluster), journal, None)
+        warnings += [warning.text for warning in supplies.warnings if warning.part == part.name]
     except InputError as error:
-        note(f"warning: there is no plan to compare with: {error}")
-        return
-    for warning in (warning for warning in warnings if warning.part == part.name):
-        note(f"warning: {warning.text}")
+        warnings.append(f"there is no plan to compare with: {error}")
+    return Recorded(part.name, recorded, shelf.on_hand(part, shelf.movements(journal)) or 0, tuple(warnings))
+
+
+def _tell(result: Recorded) -> None:
+    if not result.recorded:
+        note("That key was recorded before, so nothing has changed.")
+    note(f"The kit holds {result.on_hand:,} of {result.part}.")
+    for warning in result.warnings:
+        note(f"warning: {warning}")

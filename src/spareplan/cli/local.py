@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.output import note
+from spareplan.cli.options import Json
+from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterFile, find_site
 from spareplan.fleet.words import count
 
@@ -14,9 +17,20 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from spareplan.engines.local.cluster import PretendCluster
+    from spareplan.fleet.snapshot import Node
 
 app = typer.Typer(no_args_is_help=True, help="Fail, drain and repair the pretend nodes of --engine local.")
 Nodes = Annotated[list[str], typer.Argument(metavar="NODE...", help="Such as r1n03, or r1n[03-04].")]
+
+
+@dataclass(frozen=True)
+class Changed:
+    nodes: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    run: str
 
 
 def _racks(cluster: Path | None) -> PretendCluster:
@@ -25,10 +39,19 @@ def _racks(cluster: Path | None) -> PretendCluster:
     return PretendCluster(find_site(cluster, "local").state_dir)
 
 
-def _names(nodes: list[str]) -> list[str]:
+def _change(change: Callable[..., None], racks: PretendCluster, nodes: list[str], *, as_json: bool) -> None:
     from spareplan.formats import hostlist
 
-    return [name for listed in nodes for name in hostlist.expand(listed)]
+    names = dict.fromkeys(name for listed in nodes for name in hostlist.expand(listed))
+    change(*names)
+    changed = Changed(tuple(node for node in racks.snapshot().nodes if node.name in names))
+
+    def tell(_: Changed) -> None:
+        for state in dict.fromkeys(node.state for node in changed.nodes):
+            alike = [node.name for node in changed.nodes if node.state is state]
+            note(f"{hostlist.compress(alike)} {'is' if len(alike) == 1 else 'are'} {state.value}.")
+
+    show(changed, tell, as_json=as_json)
 
 
 @app.command()
@@ -38,36 +61,44 @@ def racks(
         int, typer.Argument(min=1, max=100, metavar="NODES_PER_RACK", help="Nodes in each.")
     ],
     cluster: ClusterFile = None,
+    as_json: Json = False,
 ) -> None:
     """Lay out new racks, with every node up."""
     from spareplan.engines.local.cluster import even_racks
 
-    _racks(cluster).lay_out(even_racks(racks, nodes_per_rack))
-    note(f"The pretend cluster has {count(racks, 'rack')} of {count(nodes_per_rack, 'node')}.")
+    topology = even_racks(racks, nodes_per_rack)
+    _racks(cluster).lay_out(topology)
+    text = f"The pretend cluster has {count(racks, 'rack')} of {count(nodes_per_rack, 'node')}."
+    show(topology, lambda _: note(text), as_json=as_json)
 
 
 @app.command()
-def fail(nodes: Nodes, cluster: ClusterFile = None) -> None:
+def fail(nodes: Nodes, cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Kill all that runs on the nodes, and mark them down."""
-    _racks(cluster).fail(*_names(nodes))
+    pretend = _racks(cluster)
+    _change(pretend.fail, pretend, nodes, as_json=as_json)
 
 
 @app.command()
-def drain(nodes: Nodes, cluster: ClusterFile = None) -> None:
+def drain(nodes: Nodes, cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Ask runs to leave the nodes."""
-    _racks(cluster).drain(*_names(nodes))
+    pretend = _racks(cluster)
+    _change(pretend.drain, pretend, nodes, as_json=as_json)
 
 
 @app.command()
-def repair(nodes: Nodes, cluster: ClusterFile = None) -> None:
+def repair(nodes: Nodes, cluster: ClusterFile = None, as_json: Json = False) -> None:
     """Return the nodes to service."""
-    _racks(cluster).repair(*_names(nodes))
+    pretend = _racks(cluster)
+    _change(pretend.repair, pretend, nodes, as_json=as_json)
 
 
 @app.command()
 def cancel(
     run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, as `run` printed it.")],
     cluster: ClusterFile = None,
+    as_json: Json = False,
 ) -> None:
     """End a run, even one whose supervisor is gone."""
     _racks(cluster).cancel(run)
+    show(Cancelled(run), lambda _: note(f"Run {run} is cancelled."), as_json=as_json)

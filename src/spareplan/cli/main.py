@@ -22,10 +22,13 @@ from spareplan.cli import (
     fit,
     forecast,
     health,
+    journal,
     kit,
+    local,
     operate,
     plan,
     run,
+    serve,
     serving,
     simulate,
     size,
@@ -54,7 +57,10 @@ app.add_typer(size.app, name="size")
 app.add_typer(simulate.app)
 app.add_typer(forecast.app)
 app.add_typer(run.app)
+app.add_typer(local.app, name="local")
 app.add_typer(operate.app)
+app.add_typer(serve.app)
+app.add_typer(journal.app, name="journal")
 app.add_typer(ckpt.app, name="ckpt")
 app.add_typer(health.app, name="health")
 app.add_typer(kit.app, name="kit")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli import journal, serve
 from spareplan.cli.engines import defrag_policy, engine_of, pause_of
 from spareplan.cli.options import Json
 from spareplan.cli.output import note, show
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from spareplan.spec.cluster import Cluster
 
 app = typer.Typer()
-app.add_typer(journal.app, name="journal")
 
 
 @app.command()
@@ -60,9 +58,6 @@ def defrag(
         show(_plan_offline(state, job, cluster_if_any(cluster)), defrag_text.render, as_json=as_json)
     else:
         _defrag_live(find_site(cluster, engine), job, apply=apply, as_json=as_json)
-
-
-app.command()(serve.serve)
 
 
 def _plan_offline(state: Path, job: str | None, cluster: Cluster | None) -> Defrag:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import typer
 
 from spareplan.fleet import units
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.fleet.limits import MAX_NODES
+from spareplan.fleet.limits import MAX_NODES, MAX_SEED
 
 
 def quantity(flag: str, parse: Callable[[str], float], metavar: str, help: str) -> Any:
@@ -34,17 +31,18 @@ def positive_duration(text: str, *, long: bool = False) -> float:
     return seconds
 
 
-def parse_moment(text: str, flag: str) -> datetime:
-    """A time without a zone is this machine's."""
-    with suppress(ValueError, OverflowError, InputError):
-        if text.endswith("ago"):
-            return datetime.now().astimezone() - timedelta(seconds=units.parse_duration(text[:-3]))
-        return datetime.fromisoformat(re.sub(r"\s*(UTC|z)$", "Z", text)).astimezone()
-    hint = "Write it like 2026-03-01T14:00Z or '6h ago'."
-    raise InputError(f"{quoted(text)} is not a time", path=flag, hint=hint)
+def refuse_before_subcommand(context: typer.Context, *flags: object) -> None:
+    """For a group that is also a command: its own flags would be dropped in silence."""
+    if any(flags):
+        problem = f"flags belong after `{context.info_name} {context.invoked_subcommand}`"
+        raise InputError(problem, hint="Move them there.")
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=MAX_SEED, metavar="N", help="The same seed gives the same answer.")
+]
 Nodes = Annotated[int, typer.Option("--nodes", min=1, max=MAX_NODES, metavar="N", help="Number of nodes.")]
 Target = Annotated[
     float, quantity("--target", units.parse_target, "SHARE", "Share of the time to be covered.")

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.options import Json
+from spareplan.cli.moments import parse_date
+from spareplan.cli.options import Json, Seed
 from spareplan.cli.output import Result, note, show
 from spareplan.cli.site import ClusterArgument, ClusterFile, needed_cluster
-from spareplan.cli.workers import Dask, Seed, ThreadCount, open_workers, progress_bar
+from spareplan.cli.workers import Dask, ThreadCount, open_workers, progress_bar
 from spareplan.fleet.errors import InputError
+from spareplan.fleet.limits import MAX_COUNT
 
 if TYPE_CHECKING:
     from spareplan.planning.optimise.optimum import OptimisedPlan
@@ -33,10 +34,8 @@ def plan(
         typer.Option("--strict", help="Exit 1 on a missed target or objective, or a failed facility check."),
     ] = False,
     as_of: Annotated[
-        datetime | None,
-        typer.Option(
-            "--as-of", formats=["%Y-%m-%d"], metavar="DATE", help="Count lifetime buys from this day."
-        ),
+        str | None,
+        typer.Option("--as-of", metavar="DATE", help="Count lifetime buys from this day."),
     ] = None,
     optimise: Annotated[
         bool,
@@ -51,6 +50,7 @@ def plan(
         typer.Option(
             "--runs",
             min=20,
+            max=MAX_COUNT,
             metavar="N",
             help="Simulated years for each design. By default, to suit the cluster.",
         ),
@@ -64,7 +64,8 @@ def plan(
     """Plan spares, kit, slices and checkpoints for a cluster."""
     if not optimise and (runs or threads or dask is not None):
         raise InputError("--runs, --threads and --dask are for the search", hint="Add --optimise.")
-    cluster, today = needed_cluster(cluster_file, file), as_of.date() if as_of else None
+    today = None if as_of is None else parse_date(as_of, "--as-of")
+    cluster = needed_cluster(cluster_file, file)
     if optimise:
         from spareplan.planning.optimise import optimum
         from spareplan.report import optimum_text

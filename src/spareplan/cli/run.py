@@ -1,4 +1,4 @@
-"""`run`, and `local`, which works the pretend racks."""
+"""`run`: a job in slices, with its spares."""
 
 from __future__ import annotations
 
@@ -9,15 +9,13 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from spareplan.cli import local
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.site import ClusterFile, EngineName
 from spareplan.engines.runs.spec import OnSwap
-from spareplan.fleet.limits import MAX_NODES, MAX_NODES_PER_RACK
+from spareplan.fleet.limits import MAX_COUNT, MAX_NODES, MAX_NODES_PER_RACK
 from spareplan.fleet.units import parse_duration
 
 app = typer.Typer()
-app.add_typer(local.app, name="local")
 _COMMAND = "spareplan.command"
 
 
@@ -32,7 +30,7 @@ class _EndsInCommand(TyperCommand):
 
 
 def _number(flag: str, metavar: str, help: str, least: int = 0, most: int = MAX_NODES_PER_RACK) -> Any:
-    return typer.Option(flag, min=least, max=most, metavar=metavar, help=help, show_default=False)
+    return typer.Option(flag, min=least, max=most, metavar=metavar, help=help)
 
 
 @app.command(
@@ -46,7 +44,7 @@ def _number(flag: str, metavar: str, help: str, least: int = 0, most: int = MAX_
 )
 def run(
     ctx: typer.Context,
-    slices: Annotated[int, _number("--slices", "K", "Number of slices; 1 by default.", 1, MAX_NODES)] = 1,
+    slices: Annotated[int, _number("--slices", "K", "Number of slices.", 1, MAX_NODES)] = 1,
     slice: Annotated[
         int | None, _number("--slice", "S", "Workers that must share a rack, one a node.", 1)
     ] = None,
@@ -60,7 +58,9 @@ def run(
     lend_spares: Annotated[
         bool, typer.Option("--lend-spares", help="Leave the spares to filler jobs until they are needed.")
     ] = False,
-    retries: Annotated[int, typer.Option(min=0, metavar="N", help="Of a program that fails by itself.")] = 3,
+    retries: Annotated[
+        int, typer.Option(min=0, max=MAX_COUNT, metavar="N", help="Of a program that fails by itself.")
+    ] = 3,
     checkpoint_signal: Annotated[
         str | None, typer.Option(metavar="SIGNAL", help="Makes the program save, such as USR1.")
     ] = None,

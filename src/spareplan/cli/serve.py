@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from spareplan.journal.writer import Journal
     from spareplan.spec.defrag import DefragPolicy
 
+app = typer.Typer()
+
 
 @dataclass(frozen=True)
 class _Parts:
@@ -37,6 +39,7 @@ class _Parts:
     in_charge: Callable[[], bool] = lambda: True
 
 
+@app.command()
 def serve(
     apply: Annotated[
         bool,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,10 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spareplan.cli.ckpt.narration import narrating
-from spareplan.cli.options import Json, positive_duration, quantity
+from spareplan.cli.options import DryRun, Json, positive_duration, quantity
 from spareplan.cli.output import note, show
+from spareplan.cli.signals import terminated_like_ctrl_c
 from spareplan.cli.site import ClusterFile, needed_cluster
 from spareplan.fleet.errors import InputError, SpareplanError
+from spareplan.fleet.units import DAY
 
 if TYPE_CHECKING:
     from spareplan.spec.serving import Serving
@@ -42,10 +43,10 @@ Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="An inference 
 Without = Annotated[
     str | None, typer.Option(metavar="SITE", help="Leave out this site's store, which is lost.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done.")]
 Watch = Annotated[bool, typer.Option("--watch", help="Keep running, until SIGTERM.")]
-Poll = Annotated[float | None, quantity("--poll", positive_duration, "DURATION", "Time between passes; 2s.")]
-_POLL_S = 2.0
+Poll = Annotated[
+    float, quantity("--poll", positive_duration, "DURATION", "Time between passes under --watch.")
+]
 
 
 @weights.command()
@@ -58,7 +59,7 @@ def publish(
         list[str] | None, typer.Option(metavar="PATTERN", help="Tensors that hold NaN by design.")
     ] = None,
     dry_run: DryRun = False,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Copy a version into both sites' stores, verify it, and release it."""
     from spareplan.recovery.serving import publishing
@@ -74,7 +75,7 @@ def publish(
             dry_run=dry_run,
             on_progress=narrator.progress,
         )
-    show(done, render_published, as_json=json)
+    show(done, render_published, as_json=as_json)
 
 
 @weights.command()
@@ -84,7 +85,7 @@ def rollback(
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="By default the one before.")] = None,
     without: Without = None,
     dry_run: DryRun = False,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Release an earlier version again."""
     from spareplan.recovery.serving.publishing import roll_back
@@ -93,13 +94,15 @@ def rollback(
     service = _serving(cluster).service(workload)
     with narrating() as narrator:
         done = roll_back(service, to=to, without=without, dry_run=dry_run, on_progress=narrator.progress)
-    show(done, render_published, as_json=json)
+    show(done, render_published, as_json=as_json)
 
 
 @weights.command()
 def follow(
     workload: Workload,
-    site: Annotated[str, typer.Option(metavar="NAME", help="The site that this machine is at.")],
+    site: Annotated[
+        str, typer.Option(metavar="NAME", envvar="SPAREPLAN_SITE", help="The site that this machine is at.")
+    ],
     cluster: ClusterFile = None,
     server: Annotated[
         list[str] | None,
@@ -109,8 +112,8 @@ def follow(
         bool, typer.Option("--out-of-turn", help="Reload at once, though requests may fail.")
     ] = False,
     watch: Watch = False,
-    poll: Poll = None,
-    json: Json = False,
+    poll_s: Poll = "2s",  # type: ignore[assignment]
+    as_json: Json = False,
 ) -> None:
     """Fetch the released version, and reload each of the site's servers in its turn."""
     from spareplan.recovery.serving.following import Follower
@@ -129,9 +132,9 @@ def follow(
             on_progress=narrator.progress,
         )
         if watch:
-            _watch(lambda: followed_lines(follower.step()), poll, json)
+            _watch(lambda: followed_lines(follower.step()), poll_s, as_json=as_json)
         state = follower.catch_up()
-    show(state, lambda it: _say(followed_lines(it)), as_json=json)
+    show(state, lambda it: _say(followed_lines(it)), as_json=as_json)
     raise typer.Exit(state.exit_status)
 
 
@@ -140,8 +143,8 @@ def gate(
     workload: Workload,
     cluster: ClusterFile = None,
     watch: Watch = False,
-    poll: Poll = None,
-    json: Json = False,
+    poll_s: Poll = "2s",  # type: ignore[assignment]
+    as_json: Json = False,
 ) -> None:
     """Tell this machine's HAProxy which versions to accept, and lead rollouts."""
     from spareplan.recovery.serving.gate import tend_gate
@@ -149,9 +152,9 @@ def gate(
 
     service = _serving(cluster).service(workload)
     if watch:
-        _watch(lambda: gated_lines(tend_gate(service)), poll, json)
+        _watch(lambda: gated_lines(tend_gate(service)), poll_s, as_json=as_json)
     state = tend_gate(service)
-    show(state, lambda it: _say(gated_lines(it)), as_json=json)
+    show(state, lambda it: _say(gated_lines(it)), as_json=as_json)
     raise typer.Exit(state.exit_status)
 
 
@@ -159,7 +162,7 @@ def gate(
 def status(
     workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]", help="By default all.")] = None,
     cluster: ClusterFile = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Show what each store holds and each server has loaded. Exits 1 if they differ, 3 if that is unknown."""
     from spareplan.recovery.serving.status import weights_status
@@ -167,7 +170,7 @@ def status(
 
     serving = _serving(cluster)
     found = weights_status(serving.services if workload is None else (serving.service(workload),))
-    show(found, render_status, as_json=json)
+    show(found, render_status, as_json=as_json)
     raise typer.Exit(found.exit_status)
 
 
@@ -177,7 +180,7 @@ def traffic(
     cluster: ClusterFile = None,
     to: Annotated[str | None, typer.Option(metavar="SITE", help="Keep traffic at this site.")] = None,
     back: Annotated[bool, typer.Option("--back", help="Return to the cluster file's mode.")] = False,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Move traffic to one site, or back, in this machine's HAProxy."""
     from spareplan.recovery.serving.traffic import move_traffic
@@ -191,7 +194,7 @@ def traffic(
         if back
         else f"{workload} is served from {to} while it is up."
     )
-    show(TrafficMoved(workload, to), lambda _: _say([text]), as_json=json)
+    show(TrafficMoved(workload, to), lambda _: _say([text]), as_json=as_json)
 
 
 @app.command()
@@ -200,7 +203,7 @@ def haproxy(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write it here, and make the maps that it needs.")
     ] = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Print or write HAProxy's configuration for the inference workloads."""
     from spareplan.recovery.serving.haproxy import haproxy_config, write_haproxy_config
@@ -209,10 +212,10 @@ def haproxy(
     config = haproxy_config(serving)
     if out:
         write_haproxy_config(serving, out)
-        note(f"Wrote {out}")
+        note(f"Wrote {out}.")
     note("Run `spareplan weights gate WORKLOAD` before HAProxy starts: it writes the versions to accept.")
-    if json or not out:
-        show(Configured(config, out), lambda _: print(config, end=""), as_json=json)
+    if as_json or not out:
+        show(Configured(config, out), lambda _: print(config, end=""), as_json=as_json)
 
 
 def _serving(file: Path | None) -> Serving:
@@ -230,28 +233,24 @@ def _say(lines: list[str]) -> None:
         say(line)
 
 
-def _watch(one_pass: Callable[[], list[str]], poll_s: float | None, json: bool) -> None:
+def _watch(one_pass: Callable[[], list[str]], poll_s: float, *, as_json: bool) -> None:
     """Says each thing once, and outlasts every fault but a wrong setting at the start."""
-    if json:
+    if as_json:
         raise InputError(
             "--watch has no end, so it has no result for --json", hint="Use `weights status --json`."
         )
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     said: list[str] = []
-    try:
-        with suppress(KeyboardInterrupt):
-            while True:
-                try:
-                    lines = one_pass()
-                except SpareplanError as error:
-                    if isinstance(error, InputError) and not said:
-                        raise
-                    lines = [f"warning: {error}"]
-                for line in lines:
-                    if line not in said:
-                        note(line)
-                said = lines
-                time.sleep(poll_s or _POLL_S)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    with terminated_like_ctrl_c(), suppress(KeyboardInterrupt):
+        while True:
+            try:
+                lines = one_pass()
+            except SpareplanError as error:
+                if isinstance(error, InputError) and not said:
+                    raise
+                lines = [f"warning: {error}"]
+            for line in lines:
+                if line not in said:
+                    note(line)
+            said = lines
+            time.sleep(min(poll_s, DAY))
     raise typer.Exit

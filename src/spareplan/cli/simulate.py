@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from spareplan.cli import log_flags
-from spareplan.cli.options import Json, positive_duration, quantity
+from spareplan.cli.options import Json, Seed, positive_duration, quantity
 from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterArgument, ClusterFile, needed_cluster
-from spareplan.cli.workers import Dask, Seed, ThreadCount, open_workers, progress_bar
+from spareplan.cli.workers import Dask, ThreadCount, open_workers, progress_bar
 from spareplan.fleet.errors import InputError, quoted
-from spareplan.fleet.limits import MAX_NODES
+from spareplan.fleet.limits import MAX_COUNT, MAX_NODES
 from spareplan.fleet.units import parse_share
 from spareplan.formats.log_options import LogOptions
 
@@ -40,7 +40,7 @@ RunLength = Annotated[
 ]
 RunCount = Annotated[
     int | None,
-    typer.Option("--runs", min=1, max=10**9, metavar="N", help="By default, about a second's worth."),
+    typer.Option("--runs", min=1, max=MAX_COUNT, metavar="N", help="By default, about a second's worth."),
 ]
 Replay = Annotated[
     Path | None, typer.Option("--replay", metavar="LOG", help="Play this fault log as it happened.")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from spareplan.cli.moments import parse_date
 from spareplan.cli.options import Json, Mtbf, Nodes, Target, quantity
 from spareplan.cli.output import show
 from spareplan.fleet import units
@@ -92,7 +94,7 @@ def kit(
     nodes: Nodes,
     fill_rate: Annotated[
         float | None,
-        quantity("--fill-rate", units.parse_target, "SHARE", "Share of demands met at once.  [default: 95%]"),
+        quantity("--fill-rate", units.parse_target, "SHARE", "Share of demands met at once. By default 95%."),
     ] = None,
     budget: Annotated[
         float | None,
@@ -100,7 +102,9 @@ def kit(
     ] = None,
     until: Annotated[
         str | None,
-        typer.Option("--until", metavar="DATE", help="The cluster's last day, to size lifetime buys."),
+        typer.Option(
+            "--in-service-until", metavar="DATE", help="The cluster's last day, to size lifetime buys."
+        ),
     ] = None,
     decimal: Annotated[
         str | None, typer.Option("--decimal", metavar="MARK", help="The decimal mark: . or ,")
@@ -114,20 +118,14 @@ def kit(
     as_json: Json = False,
 ) -> None:
     """Stock for each part, to a fill rate or a budget."""
-    from datetime import UTC, date, datetime
-
     from spareplan.planning.kit import size_kit
     from spareplan.report.size_text import render_kit
     from spareplan.spec.parts_table import read_parts
 
     if fill_rate is not None and budget is not None:
         raise InputError("--fill-rate and --budget each decide the stock", hint="Give one of them.")
-    try:
-        service = (datetime.now(UTC).astimezone().date(), date.fromisoformat(until)) if until else None
-    except ValueError:
-        raise InputError(
-            f"{quoted(until)} is not a date", path="--until", hint="Write it like 2031-12-31."
-        ) from None
+    today = datetime.now(UTC).astimezone().date()
+    service = None if until is None else (today, parse_date(until, "--in-service-until"))
     table = read_parts(parts, decimal=decimal, date_order=date_order, sheet=sheet)
     try:
         result = size_kit(table, nodes, fill_rate=fill_rate or 0.95, budget=budget, service=service)

@@ -18,7 +18,6 @@ from spareplan.fleet.errors import InputError
 if TYPE_CHECKING:
     from spareplan.simulation.workers import Workers
 
-Seed = Annotated[int, typer.Option("--seed", min=0, metavar="N", help="The same seed gives the same answer.")]
 ThreadCount = Annotated[
     int | None, typer.Option("--threads", min=1, max=1024, metavar="N", help="By default, one for each core.")
 ]

@@ -11,19 +11,21 @@ from spareplan.demo.stage import Stage
 from spareplan.demo.story import Comparison
 from spareplan.demo.train import MODEL, PARAMETERS
 from spareplan.fleet import words
+from spareplan.fleet.errors import SpareplanError
 
 
 def audit(stage: Stage) -> None:
     audited = stage.ridge.ask("audit", "audit --out audit", fine=(0, 1))
     shutil.copytree(stage.scratch / "audit", stage.out / "audit")
+    if audited["passed"]:
+        raise SpareplanError("the audit took a rehearsal on pretend racks for proof")
     for finding in audited["objectives"]:
         measured, limit = (words.duration(finding[key]) for key in ("measured_s", "limit_s"))
         stage.tell(f"{finding['title']} was {measured}, against a limit of {limit}: {finding['status']}.")
     missed = sum(finding["status"] == "missed" for finding in audited["facility"])
     stage.tell(
-        f"The audit {'passes' if audited['passed'] else 'does not pass'}, and rightly so. A rehearsal on "
-        "pretend racks is no proof for a real site, the other drills were never held, and "
-        f"{words.count(missed, 'facility check')} failed."
+        "The audit does not pass, and rightly so. A rehearsal on pretend racks is no proof for a real site, "
+        f"the other drills were never held, and {words.count(missed, 'facility check')} failed."
     )
 
 

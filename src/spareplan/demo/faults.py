@@ -30,11 +30,12 @@ _IDLE = "sleep 365d"
 
 def fail_node(stage: Stage) -> Recovery:
     job, before = stage.running(JOB, RANKS + SPARES), stage.stints()[-1]
-    node = job.nodes[1]
+    node, (spare,) = job.nodes[1], job.spare_nodes
     stage.harbour.run("fail", f"local fail {node}")
     recovery = stage.resumed(before)
+    stage.harbour.until(f"{spare} to be at work", lambda: spare in stage.workers())
     stage.tell(
-        f"{node} died with its rank, which stopped the others. The spare, {job.spare_nodes[0]}, took its "
+        f"{node} died with its rank, which stopped the others. The spare, {spare}, took its "
         f"place, and all resumed from step {recovery.resumed_from_step}."
     )
     stage.tell(cost(recovery))
@@ -102,6 +103,8 @@ def corrupt_checkpoint(stage: Stage) -> Recovery:
     stage.tell(f"Rank 0 hangs, and the last bit of one weight flips in step-{newest}.")
     scanned = harbour.ask("scan", "ckpt scan harbour/checkpoints")
     (verdict,) = (each for each in scanned["checkpoints"] if each["step"] == newest)
+    if verdict["status"] != "corrupt":
+        raise SpareplanError(f"the scan missed the flipped bit, and calls step-{newest} {verdict['status']}")
     stage.tell(f"{verdict['name']} is {verdict['status']}: {verdict['reason']}.")
     workers.send(first_rank, signal.SIGKILL)
     recovery = stage.resumed(before)

@@ -45,7 +45,7 @@ def train(stage: Stage) -> None:
     harbour.run("runbook", "runbook generate")
     harbour.until("a checkpoint at the standby", lambda: stage.copied(1))
     job, stint = stage.running(JOB, RANKS + SPARES), stage.stints()[-1]
-    workers = hostlist.compress(node for node in job.nodes if node not in job.spare_nodes)
+    workers = hostlist.compress(stage.workers())
     stage.tell(
         f"{RANKS} ranks on {workers} train one NumPy network, and {', '.join(job.spare_nodes)} stands by. By "
         f"step {stint.last.number} the loss has fallen from {stint.first.loss:.1f} to {stint.last.loss:.1f}, "

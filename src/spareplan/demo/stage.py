@@ -80,6 +80,11 @@ class Stage:
 
         return self.active.until(f"{name} to hold {nodes} nodes", look)
 
+    def workers(self) -> list[str]:
+        """The job's nodes, less its spares."""
+        job = self.job(JOB)
+        return [node for node in job.nodes if node not in job.spare_nodes] if job else []
+
     def stints(self) -> list[Stint]:
         """Of the job at the active site."""
         logs = (self.scratch / self.active.site / JOB).glob("**/logs/rank-0.log")

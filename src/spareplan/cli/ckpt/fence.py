@@ -9,12 +9,10 @@ import typer
 
 from spareplan.cli.ckpt.options import Site, Stores
 from spareplan.cli.ckpt.scan import Marker, QuietPeriod
-from spareplan.cli.options import Json
+from spareplan.cli.options import DryRun, Json
 from spareplan.cli.output import show
 
 app = typer.Typer()
-
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen.")]
 
 
 @app.command("take-over")

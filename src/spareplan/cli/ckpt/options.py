@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.options import parse_moment, positive_duration, quantity
-from spareplan.fleet.errors import InputError, quoted
+from spareplan.cli.moments import EXAMPLES, parse_moment
+from spareplan.cli.options import positive_duration, quantity
 
 if TYPE_CHECKING:
     from spareplan.checkpoints.restoring.choice import Wanted
@@ -29,7 +27,7 @@ Before = Annotated[
     typer.Option(
         "--before",
         metavar="STEP|TIME",
-        help="Only checkpoints before this step or time, such as 41000, 2026-03-01T14:00Z or '6h ago'.",
+        help=f"Only checkpoints before this step or time, such as 41000, {EXAMPLES}.",
     ),
 ]
 Site = Annotated[
@@ -59,14 +57,4 @@ def wanted(run: str | None, name: str | None, before: str | None) -> Wanted:
         return Wanted(run, name)
     if re.fullmatch(r"\d{1,18}|\d{1,3}([,_]\d{3}){1,5}", before := before.strip(), re.ASCII):
         return Wanted(run, name, before_step=int(re.sub("[,_]", "", before)))
-    return Wanted(run, name, before_time=_time(before))
-
-
-def _time(text: str) -> datetime:
-    with suppress(InputError):
-        return parse_moment(text, "--before")
-    raise InputError(
-        f"{quoted(text)} is neither a step nor a time",
-        path="--before",
-        hint="Write it like 41000, 2026-03-01T14:00Z or '6h ago'.",
-    )
+    return Wanted(run, name, before_time=parse_moment(before, "--before", or_step=True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,8 @@ import typer
 from spareplan.cli.ckpt.options import Before, Name, Run, Site, Store, Stores, wanted
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import show
+from spareplan.cli.signals import terminated_like_ctrl_c
+from spareplan.fleet.limits import MAX_COUNT, MAX_NODES
 
 app = typer.Typer()
 
@@ -30,12 +31,20 @@ def restore(
     ] = False,
     node_rank: Annotated[
         int | None,
-        typer.Option("--node-rank", min=0, metavar="N", help="Only this node's shards, and the metadata."),
+        typer.Option(
+            "--node-rank",
+            min=0,
+            max=MAX_NODES,
+            metavar="N",
+            help="Only this node's shards, and the metadata.",
+        ),
     ] = None,
     site: Site = "",
     epoch: Annotated[
         int | None,
-        typer.Option("--epoch", min=0, metavar="N", help="Choose as if no later take-over had happened."),
+        typer.Option(
+            "--epoch", min=0, max=MAX_COUNT, metavar="N", help="Choose as if no later take-over had happened."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -91,20 +100,14 @@ def rehearse(
     from spareplan.cli.ckpt.narration import narrating
     from spareplan.report import restore_text
 
-    # A scheduler's TERM must also end the command and free the scratch space.
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with narrating() as narrator:
-            chosen = wanted(run, name, before)
-            test = rehearsal.rehearse(
-                store,
-                command or (),
-                chosen,
-                scratch=scratch,
-                timeout_s=timeout_s,
-                on_progress=narrator.progress,
-            )
-    finally:
-        signal.signal(signal.SIGTERM, handler)
+    with terminated_like_ctrl_c(), narrating() as narrator:
+        test = rehearsal.rehearse(
+            store,
+            command or (),
+            wanted(run, name, before),
+            scratch=scratch,
+            timeout_s=timeout_s,
+            on_progress=narrator.progress,
+        )
     show(test, restore_text.render_test, as_json=as_json)
     raise typer.Exit(0 if test.passed else 1)

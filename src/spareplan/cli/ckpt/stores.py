@@ -10,6 +10,7 @@ import typer
 from spareplan.cli.ckpt.options import Interval, Run, Store, Stores
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
+from spareplan.fleet.limits import MAX_SEED
 
 app = typer.Typer()
 
@@ -58,7 +59,9 @@ def verify(
         typer.Option("--repair-from", metavar="STORE", help="Mend damage from this store. Repeatable."),
     ] = None,
     run: Run = None,
-    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Which files a sample draws.")] = 0,
+    seed: Annotated[
+        int, typer.Option("--seed", min=0, max=MAX_SEED, metavar="N", help="Which files a sample draws.")
+    ] = 0,
     as_json: Json = False,
 ) -> None:
     """Check copies against their hashes. A damaged one is marked, and no longer counts as good."""

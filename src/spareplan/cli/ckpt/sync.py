@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -17,8 +16,10 @@ from spareplan.cli.ckpt.options import Interval, Site, Stores
 from spareplan.cli.ckpt.scan import AllowNan, Marker, QuietPeriod, StateDir
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import note, show
+from spareplan.cli.signals import terminated_like_ctrl_c
 from spareplan.fleet import units
 from spareplan.fleet.errors import InputError, quoted
+from spareplan.fleet.limits import MAX_NODES
 
 if TYPE_CHECKING:
     from spareplan.checkpoints.syncing.settings import Node, Tier
@@ -35,9 +36,9 @@ class Hash(StrEnum):
     SHA256 = "sha256"
 
 
-def _count(flag: str, help: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(flag, metavar="N", help=help)
-    return option
+def _count(flag: str, help: str) -> Any:
+    """Numbers that are too small get their reason further in."""
+    return typer.Option(flag, max=MAX_NODES, metavar="N", help=help)
 
 
 @app.command()
@@ -46,8 +47,10 @@ def sync(
     stores: Stores,
     keep: Annotated[
         list[str] | None,
-        _count(
-            "--keep", "Copies to keep of each line of descent, or 'all' (the default). Once, or once a store."
+        typer.Option(
+            "--keep",
+            metavar="N",
+            help="Copies to keep of each line of descent, or 'all' (the default). Once, or once a store.",
         ),
     ] = None,
     keep_lines: Annotated[
@@ -215,10 +218,7 @@ def _serve(watch: Watch, metrics: str | None, interval_s: float | None) -> None:
             host = host or "127.0.0.1"
             bound = stack.enter_context(serving(watch, host.strip("[]"), int(port), interval_s))
             note(f"Metrics are at http://{host}:{bound}/metrics")
-        # The handler interrupts the loop, since setting an event from inside its own wait can deadlock.
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-        )
+        stack.enter_context(terminated_like_ctrl_c())
         note(f"Watching {watch.agent.folder}")
         try:
             watch.run()
