@@ -12,7 +12,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials as BotoCredentials
 
-from spareplan.checkpoints.stores import MissingStoreError, Patience, RefusedError, open_store
+from spareplan.checkpoints.stores import MissingStoreError, Patience, RefusedError, open_store, refuse_twins
 from spareplan.checkpoints.stores.s3 import credentials
 from spareplan.checkpoints.stores.s3.credentials import Credentials
 from spareplan.checkpoints.stores.s3.location import locate
@@ -229,3 +229,11 @@ def test_signatures_agree_with_those_of_the_aws_sdk():
     signer = S3SigV4Auth(BotoCredentials("id", "se/cr+et", "token"), "s3", "eu-west-1")
     theirs = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     assert ours["authorization"].endswith(f"Signature={theirs}")
+
+
+@pytest.mark.parametrize("option", ["profile=far", "style=virtual", "region=eu-west-1"])
+def test_one_store_under_two_addresses_is_refused(option):
+    near = "s3://bucket/run?endpoint=http://127.0.0.1:1"
+    refuse_twins(map(open_store, [near, near.replace(":1", ":2"), near.replace("run", "run2")]))
+    with pytest.raises(InputError, match="given twice"):
+        refuse_twins(map(open_store, [near, f"{near}&{option}"]))

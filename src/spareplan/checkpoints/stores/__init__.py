@@ -1,7 +1,7 @@
 """Where copies are kept: folders and S3 buckets behind one protocol."""
 
 from spareplan.checkpoints.stores.abilities import Abilities, probe
-from spareplan.checkpoints.stores.address import open_store
+from spareplan.checkpoints.stores.address import open_store, refuse_twins
 from spareplan.checkpoints.stores.errors import (
     DamagedError,
     KeyExistsError,
@@ -34,4 +34,5 @@ __all__ = [
     "clean_up",
     "open_store",
     "probe",
+    "refuse_twins",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -38,3 +39,12 @@ def open_store(
     if not text.strip() or "\0" in text:
         raise InputError("the store's address is empty or not text", hint=_HINT)
     return FolderStore(Path(os.path.expanduser(text)), create=create, patience=patience)  # noqa: PTH111
+
+
+def refuse_twins(stores: Iterable[Store]) -> None:
+    """Two uploads of one copy would damage it, and one store would pass for two."""
+    seen: dict[str, Store] = {}
+    for store in stores:
+        if (first := seen.setdefault(store.place, store)) is not store:
+            hint = f"{first.address} leads to the same place." if first.address != store.address else None
+            raise InputError("this store is given twice", path=store.address, hint=hint)

@@ -36,6 +36,10 @@ class FolderStore:
     def address(self) -> str:
         return str(self._root.path)
 
+    @property
+    def place(self) -> str:
+        return os.path.normpath(self.address)
+
     def __repr__(self) -> str:
         return f"FolderStore({self.address!r})"
 

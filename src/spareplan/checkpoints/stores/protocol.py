@@ -71,6 +71,10 @@ class Store(Protocol):
     def address(self) -> str:
         """The store's name in messages and records. It holds no secret, and opens the same store again."""
 
+    @property
+    def place(self) -> str:
+        """Equal for two addresses that are known, without asking, to lead to one store."""
+
     def check(self) -> None:
         """Raise `UnreachableError` unless the store is there and answers."""
 

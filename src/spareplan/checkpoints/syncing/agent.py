@@ -20,7 +20,7 @@ from spareplan.checkpoints.fencing.folders import admit
 from spareplan.checkpoints.scanning.memory import Memory
 from spareplan.checkpoints.scanning.results import Scan, Status
 from spareplan.checkpoints.scanning.scan import scan
-from spareplan.checkpoints.stores import MissingStoreError, open_store
+from spareplan.checkpoints.stores import MissingStoreError, open_store, refuse_twins
 from spareplan.checkpoints.stores.patience import in_background
 from spareplan.checkpoints.stores.root import may_be_made
 from spareplan.checkpoints.syncing import source_pruning, whole
@@ -45,6 +45,7 @@ class Agent:
         self.folder = Path(os.path.realpath(folder))
         self.options = options
         self.posts = [Post(tier, open_store(tier.address, create=not options.dry_run)) for tier in tiers]
+        refuse_twins(post.store for post in self.posts)
         for place in (self.folder, Path(os.path.normpath(folder.absolute()))):
             _refuse_overlaps(place, [post.store.address for post in self.posts])
         self.stop = threading.Event()
@@ -205,13 +206,11 @@ def _refuse_overlaps(folder: Path, addresses: Sequence[str]) -> None:
     """By name alone. Links are resolved on the store's own thread, since that hangs on a dead mount."""
     if not addresses:
         raise InputError("there is no store to copy to", hint="Give at least one.")
-    places = [os.path.normpath(address) for address in addresses]
-    for index, place in enumerate(places):
-        if place in places[:index]:
-            raise InputError("this store is given twice", path=addresses[index])
+    for address in addresses:
+        place = os.path.normpath(address)
         if Path(place).is_relative_to(folder) or folder.is_relative_to(Path(place, layout.COPIES)):
             raise InputError(
                 "the store and the trainer's folder lie one inside the other",
-                path=addresses[index],
+                path=address,
                 hint="Its copies would be taken for new checkpoints. Put the store elsewhere.",
             )

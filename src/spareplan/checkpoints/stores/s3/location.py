@@ -27,6 +27,8 @@ _WHERE_KEYS_GO = (
 @dataclass(frozen=True)
 class Location:
     address: str
+    place: str
+    """The same for every address of this server, bucket and prefix, whatever its profile or style."""
     prefix: str
     """Empty, or ending in a slash."""
     tls: bool
@@ -65,6 +67,7 @@ def locate(text: str) -> Location:
     tls, host, base = _read_endpoint(endpoint or amazon)
     return Location(
         address=f"s3://{bucket}/{prefix}".rstrip("/") + (f"?{shown}" if shown else ""),
+        place=f"s3://{host.lower() + base if endpoint else ''}/{bucket}/{prefix}",
         prefix=f"{prefix}/" if prefix else "",
         tls=tls,
         host=host if style == "path" else f"{bucket}.{host}",

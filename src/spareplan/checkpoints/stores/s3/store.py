@@ -41,6 +41,10 @@ class S3Store:
     def address(self) -> str:
         return self._client.location.address
 
+    @property
+    def place(self) -> str:
+        return self._client.location.place
+
     def __repr__(self) -> str:
         return f"S3Store({self.address!r})"
 
