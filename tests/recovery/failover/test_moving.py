@@ -7,14 +7,17 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from spareplan.checkpoints.fencing.takeover import take_over
+from spareplan.checkpoints.restoring.restore import restore
 from spareplan.checkpoints.stores import open_store
 from spareplan.history.drill_records import read_records
-from spareplan.recovery.failover import jobs
+from spareplan.recovery.failover import arriving, jobs
 from spareplan.recovery.failover.detached import SPAREPLAN
-from spareplan.recovery.runbooks.executor import execute
+from spareplan.recovery.runbooks.executor import abandon, execute
 from spareplan.recovery.runbooks.operator import Operator
 from spareplan.recovery.runbooks.steps import Manual, Runbook, Step
 from spareplan.spec.loading import load_cluster
@@ -45,6 +48,8 @@ def test_a_dry_run_names_the_checkpoint_and_changes_nothing_nor_does_a_run_witho
     assert "nothing to do" in spareplan("failback", "--yes").out
     assert "future" in spareplan("failover", "--yes", "--lost-at", "2999-01-01T00:00Z", status=2).err
     assert files_in(sites.folder) == before
+    (sites.folder / "ridge").rmdir()
+    assert "the folder of ridge is not here" in spareplan("failover", "--dry-run", status=3).err
 
 
 def test_an_empty_store_is_4_and_an_unreachable_one_3_and_neither_starts_afresh(sites, spareplan):
@@ -140,14 +145,17 @@ def test_failback_leaves_the_standby_running_until_it_can_go_without_loss(sites,
     runbook.write_text(text)
     store, stop = sites.folder / "harbour-store", jobs.stop
 
-    def stop_and_lose_the_store(*given):
+    def stop_and_crash(*given):
         stop(*given)
-        store.rename(sites.folder / "unmounted")
-        store.touch()
+        raise RuntimeError("a crash")
 
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "stop", stop_and_lose_the_store)
-        assert "were not copied" in spareplan("failback", "--yes", "--edited", "use", status=1).err
+        patch.setattr(jobs, "stop", stop_and_crash)
+        assert "a crash" in spareplan("failback", "--yes", "--edited", "use", status=1).err
+    assert sites.running("ridge") == []
+    store.rename(sites.folder / "unmounted")
+    store.touch()
+    assert "were not copied" in spareplan("failback", "--yes", status=1).err
     store.unlink()
     (sites.folder / "unmounted").rename(store)
     wait_until(lambda: len(sites.starts("ridge")) == 2, "the job to start again at the standby")
@@ -166,9 +174,10 @@ def test_a_job_that_fails_at_the_standby_is_no_recovery(sites, spareplan):
     sites.write()
     sites.save(10)
     sites.steer("ridge", "crash")
-    lost_at = time.strftime("%FT%TZ", time.gmtime())
+    lost_at = time.strftime("%FT%TZ", time.gmtime(time.time() - 3600))
     record = spareplan("failover", "--yes", "--json", "--lost-at", lost_at, status=1).json["record"]
     assert (record["outcome"], record["measurements"][0]["recovery_s"]) == ("failed", None)
+    assert record["measurements"][0]["lost_work_s"] is None, "it was saved after the stated loss"
     assert "pretrain has stopped at ridge" in record["steps"][-1]["detail"]
     assert spareplan("failover", "--abandon", "--yes", "--json").json["record"]["outcome"] == "abandoned"
 
@@ -182,9 +191,33 @@ def test_a_real_loss_during_an_unfinished_drill_is_told_what_to_type(sites, cli,
     )
     told = cli("failover", "--dry-run", "--cluster", sites.file).err
     assert f"the {drill} drill that Ada began" in told
-    abandon, again = (shlex.split(each) for each in re.findall("`spareplan (.*?)`", told)[:2])
-    assert cli(*abandon).err.count("error") == 0
+    give_up, again = (shlex.split(each) for each in re.findall("`spareplan (.*?)`", told)[:2])
+    assert cli(*give_up).err.count("error") == 0
     assert "Ada" not in cli(*again, "--dry-run").err
+
+
+def test_a_failback_that_was_abandoned_past_its_fence_can_be_completed(sites, spareplan, monkeypatch):
+    sites.save(10)
+    for site in ("ridge", "harbour"):
+        take_over([str(sites.folder / "ridge-store")], site)
+    store, ada = open_store(str(sites.folder / "ridge-store")), Operator("Ada", yes=True)
+
+    def give_up(name):
+        execute(Runbook(name, (Step("wait", Manual("Wait.", "operations")),)), [], store, ada)
+        abandon(store, ada)
+
+    give_up("network")
+    assert "nothing to do" in spareplan("failback", "--yes").out
+
+    # Its job is then started by hand, just as the failback would submit it.
+    give_up("failback")
+    names = set()
+    monkeypatch.setattr(jobs, "try_submitting", lambda placed: None)
+    monkeypatch.setattr(jobs.Placed, "scheduler", SimpleNamespace(names=names.copy))
+    monkeypatch.setattr(arriving, "restore", lambda *a, **k: names.add("pretrain") or restore(*a, **k))
+    assert "pretrain was started by hand at harbour" in spareplan("failback", "--yes", status=1).err
+    assert (sites.folder / "harbour/pretrain/checkpoints/step-10/state").read_text() == "10"
+    assert sites.starts("harbour") == []
 
 
 def test_only_the_job_as_it_was_in_earlier_epochs_is_taken_for_a_zombie(sites):
@@ -195,4 +228,4 @@ def test_only_the_job_as_it_was_in_earlier_epochs_is_taken_for_a_zombie(sites):
     primary = load_cluster(sites.file).failover.primary
     placed = jobs.Placed(primary, primary.jobs[0], 3)
     vars(placed)["scheduler"] = Scheduler
-    assert jobs.stop_earlier(placed, lambda _: None) == ["pretrain", "pretrain-epoch-2"]
+    assert jobs.stop_earlier(placed, print, lambda _: None) == ["pretrain", "pretrain-epoch-2"]

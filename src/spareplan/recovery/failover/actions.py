@@ -166,11 +166,20 @@ class _Work:
         return tasks.do(errand, context.tell, context.wait)
 
     def pre_copy(self, step: Jobs, context: Context) -> Facts:
+        if self._has_handed_over(step.site):
+            return {}
         return tasks.do(self._to_both("pre-copy", step), context.tell, context.wait)
 
     def leave(self, step: SavedJobs, context: Context) -> Facts:
+        if self._has_handed_over(step.site):
+            return {}
         errand = replace(self._to_both("save-and-stop", step), within_s=step.within)
         return tasks.do(errand, context.tell, context.wait)
+
+    def _has_handed_over(self, site: str) -> bool:
+        """As after a failback that was abandoned at or past its fence, which the next one completes."""
+        claimed = read_epochs(open_store(self._failover.standby.store)).claimed
+        return claimed is not None and claimed.site != site_named(self._failover, site, ()).name
 
     def _for_one(self, task: str, step: OneJob, context: Context) -> Facts:
         try:

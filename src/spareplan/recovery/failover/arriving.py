@@ -7,7 +7,7 @@ import time
 from spareplan.checkpoints.fencing.folders import set_aside
 from spareplan.checkpoints.restoring.choice import Wanted
 from spareplan.checkpoints.restoring.restore import restore
-from spareplan.checkpoints.stores import open_store
+from spareplan.checkpoints.stores import open_store, refuse_twins
 from spareplan.fleet import words
 from spareplan.fleet.errors import SpareplanError
 from spareplan.recovery.failover import jobs
@@ -18,8 +18,10 @@ from spareplan.recovery.runbooks.actions import Facts
 
 
 def check(errand: Errand, tell: Tell, wait: Wait) -> Facts:
-    for store in errand.stores:
-        open_store(store).check()
+    stores = [open_store(address) for address in errand.stores]
+    refuse_twins(stores)
+    for store in stores:
+        store.check()
     for placed in errand.jobs:
         wait(0)
         jobs.try_submitting(placed)
@@ -28,10 +30,8 @@ def check(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 
 def stop_old_jobs(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     """Once the site holds the stores again, nothing could tell an old job's saves from the new one's."""
-    stopped = ", ".join(name for placed in errand.jobs for name in jobs.stop_earlier(placed, wait))
-    if stopped:
-        tell(f"Stopped {stopped}, which {errand.site.name} still had from before.")
-    return {"stopped": stopped}
+    stopped = [name for placed in errand.jobs for name in jobs.stop_earlier(placed, tell, wait)]
+    return {"stopped": ", ".join(stopped)}
 
 
 def fetch(errand: Errand, tell: Tell, wait: Wait) -> Facts:
@@ -57,6 +57,8 @@ def fetch(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 
 def resubmit(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     (placed,) = errand.jobs
+    hint = "Two would save into one folder. End it and resume, or keep it with --skip check-jobs."
+    jobs.refuse_if_started_by_hand(placed, hint)
     start(placed, errand, wait)
     return {"job": placed.job.name, "submitted_as": placed.name, "folder": str(placed.folder)}
 

@@ -15,6 +15,8 @@ from spareplan.fleet.errors import InputError, SpareplanError
 from spareplan.spec.cluster import Cluster
 from spareplan.spec.failover import Failover
 
+CLOCKS_S = 1.0
+"""By how much the clocks of the two sites may differ unremarked."""
 _PROBE_S = 2.0
 
 

@@ -58,6 +58,11 @@ class Placed:
     def agent(self) -> Detached:
         return Detached(self.folder, "sync")
 
+    @property
+    def asked_to_save(self) -> Path:
+        """Written before a failback touches the job, so it outlives a failback that crashes."""
+        return self.folder / "asked-to-save"
+
     @cached_property
     def scheduler(self) -> Scheduler:
         return scheduler_of(self.site, self.job, self.policy)
@@ -90,30 +95,16 @@ class Placed:
 
 
 def submit(placed: Placed, wait: Wait) -> None:
-    """Returns once the engine has the job. Only one that failed or was cancelled is submitted again."""
-    if placed.site.engine == "kubernetes":
-        _submit_job(placed, wait)
-        return
-    supervisor = placed.supervisor
-    while (ending := placed.ending) and supervisor.running:
+    """Returns once the engine has the job. One that runs, or has finished, is not submitted again."""
+    while (ending := placed.ending) and placed.supervisor.running:
         wait(POLL_S)
-    if ending and not ending.status:
-        return
-    run = placed.run
-    failed = run.path if run and ending else None
-    wait(0)
-    arguments = ["run", "--attach", str(run.path)] if run and not ending else _run_arguments(placed)
-    supervisor.start(arguments, placed.job.directory, _environment(placed.site))
-    while True:
-        alive, run = supervisor.running, placed.run
-        if run and run.path != failed:
-            if (ending := run.roster().ending) and ending.status:
-                raise failure(placed, ending)
-            if ending or placed.name in placed.scheduler.names():
-                return
-        if not alive:
-            raise SpareplanError(f"{placed.job.name} was not submitted: {supervisor.last_line.rstrip('.')}")
-        wait(_ASK_AGAIN_S if run and placed.site.engine == "slurm" else POLL_S)
+    if not ending or ending.status:
+        (_submit_job if placed.site.engine == "kubernetes" else _supervise)(placed, ending, wait)
+
+
+def refuse_if_started_by_hand(placed: Placed, hint: str) -> None:
+    if placed.job.name in placed.scheduler.names():
+        raise SpareplanError(f"{placed.job.name} was started by hand at {placed.site.name}", hint=hint)
 
 
 def try_submitting(placed: Placed) -> None:
@@ -137,7 +128,7 @@ def stop(placed: Placed, wait: Wait) -> None:
     _end(placed, lambda name: name == placed.name, wait, lambda: placed.supervisor.running)
 
 
-def stop_earlier(placed: Placed, wait: Wait) -> list[str]:
+def stop_earlier(placed: Placed, tell: Callable[[str], None], wait: Wait) -> list[str]:
     """Ends the job as it was started by hand or in an earlier epoch, and returns the names that it found."""
     pattern = re.compile(rf"{re.escape(placed.job.name)}(?:-epoch-(\d+))?")
     for folder in placed.folder.parent.glob("epoch-*"):
@@ -148,6 +139,10 @@ def stop_earlier(placed: Placed, wait: Wait) -> list[str]:
         found = pattern.fullmatch(name)
         return found is not None and int(found[1] or -1) < placed.epoch
 
+    for name in sorted(filter(is_earlier, placed.scheduler.names())):
+        tell(
+            f"Cancelling {name} on the engine of {placed.site.name}, and waiting until it has left the queue."
+        )
     return _end(placed, is_earlier, wait, lambda: False)
 
 
@@ -170,14 +165,31 @@ def _end(placed: Placed, chosen: Callable[[str], bool], wait: Wait, lingers: Cal
     return sorted(ended)
 
 
-def _submit_job(placed: Placed, wait: Wait) -> None:
+def _supervise(placed: Placed, ending: Ending | None, wait: Wait) -> None:
+    supervisor, run = placed.supervisor, placed.run
+    ended = run.path if run and ending else None
+    wait(0)
+    arguments = ["run", "--attach", str(run.path)] if run and not ending else _run_arguments(placed)
+    supervisor.start(arguments, placed.job.directory, _environment(placed.site))
+    while True:
+        alive, run = supervisor.running, placed.run
+        if run and run.path != ended:
+            if (ending := run.roster().ending) and ending.status:
+                raise failure(placed, ending)
+            if ending or placed.name in placed.scheduler.names():
+                return
+        if not alive:
+            raise SpareplanError(f"{placed.job.name} was not submitted: {supervisor.last_line.rstrip('.')}")
+        wait(_ASK_AGAIN_S if run and placed.site.engine == "slurm" else POLL_S)
+
+
+def _submit_job(placed: Placed, ending: Ending | None, wait: Wait) -> None:
     """The API server refuses a second Job of the name."""
-    ending = placed.ending
-    if ending and ending.status:
+    if ending:
         placed.scheduler.cancel(placed.name)
         while placed.ending:
             wait(_ASK_AGAIN_S)
-    elif ending or placed.name in placed.scheduler.names():
+    elif placed.name in placed.scheduler.names():
         return
     wait(0)
     _run(placed)

@@ -42,16 +42,14 @@ def pre_copy(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 
 
 def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
-    for placed in (each for each in errand.jobs if each.job.name in each.scheduler.names()):
-        raise SpareplanError(
-            f"{placed.job.name} was started by hand at {errand.site.name}, and would lose its last steps",
-            hint="Have it save, end it, and run the failback again.",
-        )
+    for placed in errand.jobs:
+        hint = "It would lose its last steps. Have it save, end it, and run the failback again."
+        jobs.refuse_if_started_by_hand(placed, hint)
     ours = [each for each in errand.jobs if each.folder.exists()]
     running = [each for each in ours if each.name in each.scheduler.names()]
-    _save(running, errand.within_s, tell, wait)
     stopped_at = {}
     try:
+        _save(running, errand.within_s, tell, wait)
         for placed in ours:
             jobs.stop(placed, wait)
             stopped_at[placed.name] = time.time() if placed in running else None
@@ -60,11 +58,20 @@ def save_and_stop(errand: Errand, tell: Tell, wait: Wait) -> Facts:
             for each in ours
         }
     except SpareplanError:
-        for placed in running:
-            tell(f"Starting {placed.job.name} again at {errand.site.name}.")
-            start(placed, replace(errand, stores=errand.stores[:1]), wait)
+        _go_on([each for each in ours if each.asked_to_save.exists()], errand, tell, wait)
         raise
     return {"jobs": found}
+
+
+def _go_on(asked: list[Placed], errand: Errand, tell: Tell, wait: Wait) -> None:
+    """Also those that an earlier attempt had stopped before it crashed."""
+    for placed in asked:
+        try:
+            if placed.name not in placed.scheduler.names():
+                tell(f"Starting {placed.job.name} again at {errand.site.name}.")
+                start(placed, replace(errand, stores=errand.stores[:1]), wait)
+        except SpareplanError as error:
+            tell(f"warning: {placed.job.name} may not be training at either site: {error}")
 
 
 def _save(running: list[Placed], within_s: float, tell: Tell, wait: Wait) -> None:
@@ -89,7 +96,7 @@ class _Request:
 
     def __init__(self, placed: Placed) -> None:
         # The file system's clock, which also dates the checkpoint, may differ from this machine's.
-        write_atomically(stamp := placed.folder / "asked-to-save", "")
+        write_atomically(stamp := placed.asked_to_save, "")
         self.placed, self._asked_ns, self._again_at = placed, stamp.stat().st_mtime_ns, -math.inf
 
     def is_met(self) -> bool:

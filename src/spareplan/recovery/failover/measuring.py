@@ -11,13 +11,15 @@ from spareplan.history.drill_records import DrillRecord, Measurement, Outcome, S
 from spareplan.recovery.drills.recording import step_records
 from spareplan.recovery.failover.actions import known_of
 from spareplan.recovery.failover.generating import FAILOVER, traffic_steps
-from spareplan.recovery.failover.holding import section_of
+from spareplan.recovery.failover.holding import CLOCKS_S, section_of
 from spareplan.recovery.runbooks.actions import Facts
 from spareplan.recovery.runbooks.results import Run
 from spareplan.spec.cluster import Cluster, Training
 from spareplan.spec.drills import Drill
 
 _NO_STATE = "A service keeps no state."
+_HAPROXY_TICK_S = 1.0
+"""It counts whole seconds, so its switch may have come this much later than it says."""
 
 
 def record_of(cluster: Cluster, run: Run) -> DrillRecord:
@@ -98,10 +100,13 @@ def _job_failed_over(name: str, run: Run) -> Measurement:
     known = _job(name, run)
     recovery_s, note = _recovery(run, known.get("progress_at"), known.get("evidence", ""))
     lost_at, saved_at, lost_s = run.given.get("lost_at"), known.get("saved_at"), None
+    stated: float | None = lost_at if run.given.get("lost_at_stated") else None
     if saved_at is None:
         note += " Nothing was restored."
-    elif run.given.get("lost_at_stated"):
-        lost_s = max(0.0, lost_at - saved_at)
+    elif stated is not None and saved_at > stated + CLOCKS_S:
+        note += f" Lost work is unknown, since {known['checkpoint']} was saved after the stated loss."
+    elif stated is not None:
+        lost_s = max(0.0, stated - saved_at)
         note += f" Lost work runs from the save of {known['checkpoint']} to the loss."
     else:
         least_s, most_s = (max(0.0, at - saved_at) for at in (lost_at or saved_at, run.started_at))
@@ -116,8 +121,8 @@ def _service_failed_over(name: str, run: Run) -> Measurement:
     known, lost_at = _service(name, run), run.given.get("lost_at") or 0.0
     at, evidence = known.get("answered_at"), "a request that the standby answered"
     # HAProxy moves traffic by itself, usually long before anyone starts a failover.
-    if at and lost_at <= (known.get("served_again_at") or -1.0) <= at:
-        at, evidence = known["served_again_at"], "HAProxy's switch to the standby, by its own clock"
+    if at and (switched := known.get("served_again_at")) and lost_at <= switched + _HAPROXY_TICK_S < at:
+        at, evidence = switched + _HAPROXY_TICK_S, "HAProxy's switch to the standby, by its own clock"
     recovery_s, note = _recovery(run, at, evidence)
     lost_s = None if at is None else 0.0
     return Measurement(workload=name, recovery_s=recovery_s, lost_work_s=lost_s, note=f"{note} {_NO_STATE}")

@@ -19,9 +19,17 @@ from spareplan.journal.events import Event
 from spareplan.recovery.drills.keeping import keep
 from spareplan.recovery.failover.actions import built_in
 from spareplan.recovery.failover.generating import FAILBACK, FAILOVER, generated
-from spareplan.recovery.failover.holding import Holder, holder, last_sign_of_life, section_of, seems_alive
+from spareplan.recovery.failover.holding import (
+    CLOCKS_S,
+    Holder,
+    holder,
+    last_sign_of_life,
+    section_of,
+    seems_alive,
+)
 from spareplan.recovery.failover.measuring import record_of
 from spareplan.recovery.failover.runbook_files import drift, site_runbook
+from spareplan.recovery.failover.tasks import check_folder
 from spareplan.recovery.runbooks import executor
 from spareplan.recovery.runbooks.actions import Facts
 from spareplan.recovery.runbooks.operator import Operator
@@ -32,7 +40,6 @@ from spareplan.spec.drills import Drill
 from spareplan.spec.failover import Failover
 
 Record = Callable[[Event], None]
-_CLOCKS_S = 1.0
 _OPEN = ("unfinished", "waiting", "failed")
 
 
@@ -103,6 +110,13 @@ def fail_over(
     sign = last_sign_of_life(failover)
     alive = seems_alive(failover) if before.holder.site != failover.standby.name else ()
     warnings = [*alive, *_doubts_about(lost_at, sign, before.run)]
+    faults = [each._exit_status for each in before.checkpoints]
+    if dry_run and failover.standby.jobs and not failover.standby.via:
+        try:
+            check_folder(failover.standby)
+        except SpareplanError as error:
+            warnings.append(str(error))
+            faults.append(error.exit_status)
     if not _is_open(before.run) and not dry_run:
         _refuse_if_pointless(cluster, before)
         for each in before.checkpoints:
@@ -114,8 +128,7 @@ def fail_over(
         "record": new_id(Drill.LOSE_SITE, datetime.now(UTC)),
     }
     moved = _Move(cluster, operator, FAILOVER, dry_run, record).make(before, given, warnings)
-    worst = max((each._exit_status for each in before.checkpoints), default=0)
-    return replace(moved, exit_status=moved.exit_status or worst) if dry_run else moved
+    return replace(moved, exit_status=moved.exit_status or max(faults, default=0)) if dry_run else moved
 
 
 def fail_back(
@@ -220,8 +233,10 @@ def _is_open(run: Run | None) -> bool:
 
 
 def _is_settled(before: Standing, site: str) -> bool:
-    """After an abandoned run the site may hold the stores with its jobs stopped, so it may try again."""
-    return before.holder.site == site and (before.run is None or before.run.state == "done")
+    """After an abandoned move the site may hold the stores with its jobs stopped, so it may try again."""
+    run = before.run
+    given_up = run is not None and run.state == "abandoned" and run.runbook in (FAILOVER, FAILBACK)
+    return before.holder.site == site and not given_up and not _is_open(run)
 
 
 def _doubts_about(lost_at: float | None, sign: float | None, run: Run | None) -> Iterator[str]:
@@ -230,7 +245,9 @@ def _doubts_about(lost_at: float | None, sign: float | None, run: Run | None) ->
     if run and _is_open(run):
         if not run.given.get("lost_at_stated"):
             yield "--lost-at is ignored, since this run began without it."
-    elif sign is not None and sign > lost_at + _CLOCKS_S:
+        elif abs(run.given["lost_at"] - lost_at) > CLOCKS_S and not run.given.get("drill"):
+            yield "--lost-at is ignored, since this run keeps the time that it was first given."
+    elif sign is not None and sign > lost_at + CLOCKS_S:
         yield f"The primary committed a copy {words.duration(sign - lost_at)} after the stated loss."
 
 

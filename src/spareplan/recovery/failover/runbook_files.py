@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from spareplan.checkpoints.stores import open_store, refuse_twins
 from spareplan.fleet.errors import InputError
 from spareplan.formats.files import write_together
 from spareplan.recovery.failover.actions import built_in, site_named
@@ -85,7 +86,9 @@ def site_runbook(cluster: Cluster, name: str) -> Runbook | None:
 
 
 def check(cluster: Cluster) -> Checked:
-    """Raises for a file that is missing or is no runbook."""
+    """Raises for a file that is missing or is no runbook, and if both sites' stores are one."""
+    failover = section_of(cluster)
+    refuse_twins(open_store(site.store) for site in (failover.primary, failover.standby))
     return Checked(tuple(_check(cluster, name) for name in (FAILOVER, FAILBACK)))
 
 

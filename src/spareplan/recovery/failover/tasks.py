@@ -8,6 +8,7 @@ from spareplan.recovery.failover import arriving, leaving
 from spareplan.recovery.failover.errands import Errand, Task, Tell, send
 from spareplan.recovery.failover.jobs import Wait
 from spareplan.recovery.runbooks.actions import Facts
+from spareplan.spec.failover import FailoverSite
 
 _TASKS: dict[str, Task] = {
     "check": arriving.check,
@@ -27,7 +28,11 @@ def do(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 def do_here(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     if errand.task not in _TASKS:
         raise InputError(f"there is no errand {quoted(errand.task)}", hint="Run one version at both sites.")
-    site = errand.site
+    check_folder(errand.site)
+    return _TASKS[errand.task](errand, tell, wait)
+
+
+def check_folder(site: FailoverSite) -> None:
     try:
         # As a store, since that gives up on a file system which hangs.
         open_store(site.folder).check()
@@ -36,4 +41,3 @@ def do_here(errand: Errand, tell: Tell, wait: Wait) -> Facts:
         raise UnreachableError(
             f"the folder of {site.name} is not here", path=site.folder, hint=hint
         ) from error
-    return _TASKS[errand.task](errand, tell, wait)
