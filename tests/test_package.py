@@ -88,6 +88,6 @@ def test_a_skip_fails_only_in_ci(tmp_path, ci, status):
     (tmp_path / "conftest.py").write_text((ROOT / "tests/conftest.py").read_text())
     (tmp_path / "test_it.py").write_text("def test_it(shared_data):\n    assert shared_data\n")
     environment = {**os.environ, "CI": ci, "SPAREPLAN_SHARED": str(tmp_path / "absent")}
-    done = python("-m", "pytest", "-rsE", cwd=tmp_path, env=environment)
+    done = python("-m", "pytest", "-rsE", "-o", f"pythonpath={ROOT}", cwd=tmp_path, env=environment)
     assert done.returncode == status
     assert "set SPAREPLAN_SHARED" in done.stdout
