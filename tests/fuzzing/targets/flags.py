@@ -37,7 +37,7 @@ def _command(name, **values):
 
 TARGETS = [
     _command("size spares", nodes="64", mtbf="490d", repair="5d", target="99%", gpus_per_node="8"),
-    _command("size slices", unavailability="1%", racks="4", nodes_per_rack="18", size="8", speed="8=90%"),
+    _command("size slices", unavailability="1%", racks="4", nodes_per_rack="18", slice="8", speed="8=90%"),
     _command("size interval", nodes="64", mtbf="490d", stall="3s", restart="10min", persist="60s"),
     _command("fit log.csv", nodes="20", since="2", until="150", time_unit="d"),
     _command("forecast log.csv", nodes="20", horizon="7d", target="99%", at="150"),
