@@ -15,7 +15,7 @@ from spareplan.engines.runs.protocol import WorkerState
 from spareplan.engines.runs.roster import Ending, Post, Roster, Saving
 from spareplan.engines.runs.spec import RunSpec
 from spareplan.engines.runs.wrapper import SAVE_NOW
-from tests.labs.started import wait_until
+from tests.labs.started import PATIENCE_S, wait_until
 
 WORKING = Roster(serial=1, posts=(Post("n1", "r1", "127.0.0.1", "7", generation=1, running=True),), port=1)
 
@@ -162,3 +162,14 @@ def test_a_missing_program_is_status_127_with_the_cause_in_its_log(bench):
     assert "no-such-program" in bench.folder.log(0).read_text()
     bench.folder.publish(replace(WORKING, serial=2, ending=Ending(127, "")))
     assert wrapper.wait() == 0
+
+
+def test_a_wrapper_that_crashes_leaves_the_reason_in_the_runs_folder(bench):
+    wrapper = bench.begin("sleep", "600")
+    bench.report(WorkerState.RUNNING)
+
+    (bench.path / "roster").write_text("{}")
+    (bench.path / "roster").replace(bench.folder.path / "roster.json")
+
+    assert wrapper.wait(PATIENCE_S) == 1
+    assert "KeyError: 'posts'" in (bench.folder.path / "logs" / "wrappers.log").read_text()

@@ -43,7 +43,8 @@ class Mover:
         self._engine, self._journal, self._policy, self._say = engine, journal, policy, say
         self._host = socket.gethostname()
         self._asked: list[Move] = []
-        self._told: set[str] = set()
+        self._told: dict[str, str] = {}
+        """The move of each event that was told."""
         self._waiting_for = ""
 
     def plan(self, seen: Observation, job: str | None) -> Defrag:
@@ -52,6 +53,7 @@ class Mover:
 
     def begin(self, plan: Defrag, seen: Observation) -> Move | None:
         """Reserve, look again, and ask. None if a rival was first or the cluster changed: plan again then."""
+        self._forget_the_old(seen)
         move = self._move(plan, seen)
         if not self._engine.reserve(move):
             return None
@@ -141,6 +143,12 @@ class Mover:
             for gone in (each.job for each in move.departures if seen.progress[each.job] is Progress.GONE):
                 self._tell(_PREEMPTED, move, gone, f"Job {gone} has left its nodes.", for_job=move.job)
 
+    def _forget_the_old(self, seen: Observation) -> None:
+        since = seen.at - max(self._policy.window_s, self._policy.cooldown_s)
+        self._asked = [move for move in self._asked if move.asked_at >= since]
+        recent = {move.id for move in (*self._asked, *seen.moves)}
+        self._told = {told: move for told, move in self._told.items() if move in recent}
+
     def _tell_asked(self, move: Move) -> None:
         victims = [departure.job for departure in move.departures]
         longest_s = max(departure.grace_s for departure in move.departures)
@@ -157,7 +165,7 @@ class Mover:
 
     def _tell(self, kind: str, move: Move, subject: str, text: str, /, **details: Any) -> None:
         if (told := event(kind, subject, text, key=move.id, **details)).id not in self._told:
-            self._told.add(told.id)
+            self._told[told.id] = move.id
             self._journal.record(told)
             self._say(text)
 

@@ -15,6 +15,7 @@ from spareplan.control.responding.history import DONE, FAILED, PASSED, History
 from spareplan.engines.responding import Responder, Saver, Sight
 from spareplan.fleet.errors import SpareplanError
 from spareplan.fleet.snapshot import JobState, Node
+from spareplan.fleet.units import HOUR
 from spareplan.fleet.words import count
 from spareplan.health.deciding.situation import Outcome
 from spareplan.health.deciding.steps import Drain, Resume, Run
@@ -102,6 +103,15 @@ class Hands:
         }
         if waiting:
             threads.start("hasten", partial(self._hasten, waiting))
+
+    def forget_the_old(self) -> None:
+        """After the history has. In place, since other threads may be adding to both."""
+        for key, at in self._not_before.copy().items():
+            if time.monotonic() > at + HOUR:
+                del self._not_before[key]
+        for key, outcome in self.outcomes.copy().items():
+            if outcome is not Outcome.RUNNING and key not in self._history.done:
+                del self.outcomes[key]
 
     def _hasten(self, jobs: Sequence[str]) -> None:
         with suppress(SpareplanError):

@@ -89,6 +89,7 @@ class HealthLoop:
         self._publish(situation, trouble)
         if now - self._tidied_at > HOUR:
             self._history.forget_the_old(now)
+            self._hands.forget_the_old()
             self._tidied_at = now
 
     def _situation(self, sight: Sight, now: float, *, fresh: bool) -> Situation:

@@ -53,6 +53,8 @@ class Launches:
                 yield Launch(allocation, nodes, again, hopeless=times >= _TRIES and not reports)
 
     def note(self, now: Situation, launch: Launch) -> None:
+        held = now.seen.held
+        self._sent = {seat: sent for seat, sent in self._sent.items() if held.get(seat[1]) == seat[0]}
         for node in launch.nodes:
             seat = launch.allocation.id, node
             times = self._sent.get(seat, _Sent()).times + 1

@@ -162,4 +162,5 @@ class Supervisor:
         return time.monotonic() >= self._not_before.get(attempt, -math.inf)
 
     def _put_off(self, attempt: object, seconds: float) -> None:
+        self._not_before = {each: at for each, at in self._not_before.items() if not self._is_due(each)}
         self._not_before[attempt] = time.monotonic() + seconds

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -98,6 +98,14 @@ class RunFolder:
                     self._reports[seat] = report
         self._listed = listed
         return dict(self._reports)
+
+    def forget_reports(self, allocations: Collection[str]) -> None:
+        """Of allocations that are over, or every pass would list each node that the run has ever had."""
+        for name in self._listed:
+            with suppress(KeyError, ValueError, OSError):
+                if _report(name)[0][0] in allocations:
+                    (self.path / "reports" / name).unlink()
+        self._reports = {seat: each for seat, each in self._reports.items() if seat[0] not in allocations}
 
     def _unreadable(self, error: OSError) -> UnreachableError:
         return UnreachableError(f"cannot be read: {error.strerror}", path=self.path)

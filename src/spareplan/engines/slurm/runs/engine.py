@@ -64,13 +64,16 @@ class SlurmRun:
         # srun kills every task of a launch that fails, too suddenly for the wrappers to say so.
         failed = (seat for launch in over if launch.trouble for seat in launch.seats)
         self._last_words |= {seat: reports[seat] for seat in failed if seat in reports}
-        gone = {
-            seat: replace(last, present=False)
-            for seat, last in self._last_words.items()
-            if reports[seat] == last
+        self._last_words = {
+            seat: last for seat, last in self._last_words.items() if reports.get(seat) == last
         }
+        gone = {seat: replace(last, present=False) for seat, last in self._last_words.items()}
         reports, watcher = {**reports, **gone}, self._watcher
         allocations = watcher.allocations()
+        # Some report always stays, since a run that has none is taken for one whose wrappers cannot start.
+        if watcher.over and any(allocation in watcher.jobs for allocation, _ in reports):
+            self._folder.forget_reports(watcher.over - watcher.jobs.keys())
+            watcher.over.clear()
         return Observation(
             time.time(),
             allocations,

@@ -65,6 +65,8 @@ class Watcher:
         self._limits: dict[str, tuple[float, float | None]] = {}
         self.awaited: set[str] = set()
         """Requests that this supervisor has known to be pending."""
+        self.over: set[str] = set()
+        """Allocations that were seen to end, and that Slurm has since forgotten."""
         self.jobs: dict[str, Marked] = {}
         self.nodes: dict[str, Node] = {}
         self.addresses: dict[str, str] = {}
@@ -75,7 +77,10 @@ class Watcher:
         write_atomically(self._released / job, "")
 
     def allocations(self) -> tuple[Allocation, ...]:
-        self.jobs = {each.job.id: each for each in marked_jobs(self._queries) if each.mark.run == self._run}
+        jobs = {each.job.id: each for each in marked_jobs(self._queries) if each.mark.run == self._run}
+        for job in self.jobs.keys() - jobs.keys():
+            self._forget(self.jobs[job].job)
+        self.jobs = jobs
         in_order = sorted(self.jobs.values(), key=lambda each: (each.job.submitted_at or 0, int(each.job.id)))
         found = tuple(allocation for each in in_order if (allocation := self._allocation(each)))
         seats = {(each.id, node) for each in found for node in each.nodes}
@@ -86,6 +91,13 @@ class Watcher:
             self._due_at = 0.0
         self._seats = seats
         return found
+
+    def _forget(self, job: SlurmJob) -> None:
+        self._fates.pop(job.id, None)
+        self._limits.pop(job.id, None)
+        self.awaited.discard(job.id)
+        if _PHASES.get(job.state) not in (Phase.HELD, Phase.PENDING):
+            self.over.add(job.id)
 
     def _allocation(self, each: Marked) -> Allocation | None:
         job, request = each.job, each.mark.request

@@ -1,0 +1,126 @@
+"""The loops run for months, so they keep no more after many events than after a few."""
+
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from spareplan.control.controller.mover import Mover
+from spareplan.control.responding import hands as hands_module
+from spareplan.control.responding.hands import Hands
+from spareplan.control.responding.history import History
+from spareplan.control.supervisor import supervisor as supervisor_module
+from spareplan.control.supervisor.recording import Recorder
+from spareplan.control.supervisor.supervisor import Supervisor
+from spareplan.engines.local.steering import LocalEngine
+from spareplan.fleet.errors import UnreachableError
+from spareplan.fleet.snapshot import Node
+from spareplan.health.deciding.incidents import Incident, Status
+from spareplan.health.deciding.steps import Command, Run
+from spareplan.health.findings import Action, Kind, Subject
+from spareplan.journal.writer import Journal
+from spareplan.spec.defrag import DefragPolicy, Mode
+from tests.control.controller.test_loop import Rig
+from tests.control.supervisor.model import Model
+from tests.labs.holdings import holdings
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with Journal(tmp_path / "journal.sqlite", print) as journal:
+        yield journal
+
+
+class Reluctant:
+    """The model as an engine. A release fails, and then takes effect all the same."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def roster(self):
+        return self.model.roster
+
+    def publish(self, roster):
+        self.model.roster = roster
+
+    def observe(self):
+        return self.model.situation().seen
+
+    def cluster(self):
+        return self.model.ledger.snapshot(self.model.at)
+
+    def ask(self, *_):
+        self.model.supervise()
+        return str(self.model.ledger.last_id)
+
+    def release(self, *_):
+        self.model.supervise()
+        raise UnreachableError("no answer")
+
+    def enlist(self, _, nodes):
+        self.model.obey(*nodes)
+
+    def advertise(self, *_):
+        pass
+
+
+def test_a_supervisor_keeps_nothing_of_the_allocations_that_it_has_left(journal, monkeypatch):
+    monkeypatch.setattr(supervisor_module, "_AGAIN_S", 0)
+    model = Model(racks=1)
+    recorder = Recorder("run", journal, lambda _: None)
+    supervisor = Supervisor(model.spec, Reluctant(model), recorder, lambda: None)
+
+    def vacate(times):
+        for _ in range(times):
+            model.vacate()
+            for _ in range(6):
+                supervisor.pass_once()
+                model.obey()
+        assert journal.flush()
+        return holdings(supervisor)
+
+    assert vacate(3) == vacate(20)
+    assert model.roster.generation == 23
+
+
+def test_a_mover_forgets_moves_that_no_longer_count_against_its_budget(tmp_path, journal):
+    rig, engine = Rig(tmp_path, ExitStack()), LocalEngine(tmp_path)
+    mover = Mover(engine, journal, DefragPolicy(Mode.ACT, window_s=0, cooldown_s=0), lambda _: None)
+
+    def move(times):
+        for _ in range(times):
+            rig.fragment()
+            assert mover.begin(mover.plan(seen := engine.observe(), "large"), seen)
+            with rig.racks.ledger() as ledger:
+                ledger.entries.clear()
+                ledger.reservations.clear()
+        assert journal.flush()
+        return holdings(mover)
+
+    assert move(2) == move(4)
+
+
+def test_outcomes_and_delays_go_once_their_incidents_are_forgotten(journal, monkeypatch):
+    history, changes = History(journal, lambda _: None, keep_s=0), threading.Semaphore(0)
+    engine = SimpleNamespace(drain=lambda nodes, _: [node.name for node in nodes if node.name == "n1"])
+    commands = SimpleNamespace(run=lambda *_: "")
+    hands = Hands(engine, commands, history, lambda: True, changes.release)
+    incident = Incident(Subject(Kind.NODE, "n1"), 1000, "xid", Action.RESET, "It broke.", "")
+    history.revise(incident)
+    nodes = {name: Node(name, "rack1") for name in ("n1", "n2")}
+    hands.act([Run(f"reset {name}", incident, "", name, "", Command.RESET) for name in nodes], nodes)
+    assert all(changes.acquire(timeout=60) for _ in range(2))
+
+    def tidy():
+        history.forget_the_old(time.time())
+        hands.forget_the_old()
+        assert journal.flush()
+        return holdings(hands) - holdings(history)
+
+    assert tidy() == 2
+    history.revise(replace(incident, status=Status.CLEARED))
+    monkeypatch.setattr(hands_module, "HOUR", -60)
+    assert tidy() == 0

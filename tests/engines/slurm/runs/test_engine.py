@@ -1,0 +1,106 @@
+"""What a run's engine makes of srun's end, and what it keeps of old allocations. Slurm is scripted here."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from spareplan.engines.local.cluster import even_racks
+from spareplan.engines.runs.folder import RunFolder
+from spareplan.engines.runs.protocol import Allocation, Phase, Purpose, Request
+from spareplan.engines.runs.spec import RunSpec
+from spareplan.engines.slurm.runs.engine import SlurmRun
+from spareplan.engines.slurm.runs.marks import Mark, write_mark
+from spareplan.formats.squeue import SlurmJob
+from tests.labs.holdings import holdings
+from tests.labs.started import wait_until
+
+SPEC = RunSpec("run-1", "slurm", ("true",), "/", 1, 1, 0, 0)
+COMMENT = write_mark(Mark(SPEC.id, Purpose.WHOLE, 1, 1, 1, 0, 0))
+NODE = "r1n01"
+
+
+class Slurm:
+    def __init__(self, path):
+        self.path, self.listed, self.commands = path, [], self
+        self.folder = RunFolder(path / "run")
+        self.folder.create(SPEC, {"PATH": f"{path}:{os.defpath}"})
+        self.run = SlurmRun(self, SPEC, self.folder)
+
+    def topology(self):
+        return even_racks(1, 2)
+
+    def jobs(self, **_):
+        return self.listed
+
+    def nodes(self, _):
+        return []
+
+    def query(self, arguments):
+        return '{"jobs": [{"job_state": ["NODE_FAIL"]}]}' if "--json" in arguments else "UNLIMITED NONE"
+
+    def show(self, **states):
+        """The supervisor looks once at these jobs, such as `job7="RUNNING"`."""
+        job = SlurmJob("", "", nodes=(NODE,), comment=COMMENT)
+        self.listed = [replace(job, id=name[3:], state=state) for name, state in states.items()]
+        return self.run.observe()
+
+    def report(self, job, count=1):
+        words = f"count={count},serial=1,state=idle,rank=-1,generation=0,status=0,exited_at=0,present=1"
+        (self.folder.path / "reports" / f"allocation={job},node={NODE},{words}").touch()
+
+    def launch(self, script):
+        """It returns once this srun has ended, and leaves its status for the engine to collect."""
+        (srun := self.path / "srun").write_text(f"#!/bin/sh\necho $$ >{self.path}/pid\n{script}\n")
+        srun.chmod(0o700)
+        self.run.enlist(Allocation("7", Request(Purpose.WHOLE, 1, 1), Phase.HELD, (NODE,)), [NODE])
+        pid = wait_until(lambda: (file := self.path / "pid").exists() and file.read_text(), "srun to start")
+        os.waitid(os.P_PID, int(pid), os.WEXITED | os.WNOWAIT)
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    return Slurm(tmp_path)
+
+
+def test_wrappers_count_as_gone_if_srun_fails_after_they_reported_and_until_they_report_again(slurm):
+    slurm.launch("echo Job step aborted; exit 1")
+    slurm.report(7)
+
+    first, second = slurm.show(job7="RUNNING"), slurm.show(job7="RUNNING")
+    slurm.report(7, count=2)
+    third = slurm.show(job7="RUNNING")
+
+    assert first.troubles == ("srun lost the wrappers that it had just started: Job step aborted",)
+    assert second.troubles == ()
+    assert [seen.reports["7", NODE].present for seen in (first, second, third)] == [False, False, True]
+
+
+def test_an_srun_that_fails_before_any_report_is_quoted(slurm):
+    slurm.launch("echo Step limit reached; exit 1")
+
+    assert slurm.show(job7="RUNNING").troubles == ("srun could not start wrappers: Step limit reached",)
+
+
+def test_nothing_is_kept_of_allocations_that_have_come_and_gone(slurm):
+    def come_and_go(jobs):
+        for job in jobs:
+            slurm.report(job)
+            for state in ("PENDING", "RUNNING", "COMPLETING", "NODE_FAIL"):
+                slurm.show(**{f"job{job}": state})
+        return holdings(slurm.run), len(list((slurm.folder.path / "reports").iterdir()))
+
+    assert come_and_go(range(10, 15)) == come_and_go(range(15, 50))
+
+
+def test_reports_stay_if_their_allocation_was_not_seen_to_end_or_no_other_has_any(slurm):
+    slurm.report(7)
+    slurm.show(job7="CANCELLED")
+    slurm.show(job8="PENDING")
+    assert slurm.folder.reports().keys() == {("7", NODE)}
+
+    slurm.report(8)
+    slurm.report(9)
+    slurm.show(job8="RUNNING", job9="RUNNING")
+    slurm.show(job8="RUNNING")
+    assert slurm.folder.reports().keys() == {("8", NODE), ("9", NODE)}
