@@ -301,8 +301,10 @@ def test_float_ranges_hold_exactly_the_floats(run, write):
         b'{"__metadata__": {"step": 7}, "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
         b'{"a": {"dtype": "U8", "shape": [true], "data_offsets": [0, 1]}}',
         b'\xef\xbb\xbf{"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
+        b'{"\\ud800": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
+        b'{"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1], "scale": NaN}}',
     ],
-    ids=["metadata", "shape", "encoding"],
+    ids=["metadata", "shape", "encoding", "surrogate", "nan"],
 )
 def test_a_safetensors_header_that_the_loader_refuses_is_corrupt(tmp_path, header):
     content = struct.pack("<Q", len(header)) + header + b"\0"

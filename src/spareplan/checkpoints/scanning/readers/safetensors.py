@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator
 
@@ -47,7 +48,7 @@ def read(window: Window) -> Iterator[Region | Fact]:
     start = window.position + length
     if start > window.stop:
         raise ShortError("is cut short within its header")
-    header = json_object(window.part(window.position, start))
+    header = _header(window.part(window.position, start))
     metadata = _metadata(header.pop("__metadata__", None))
     tensors = sorted((_tensor(*item, start) for item in header.items()), key=lambda it: (it.start, it.stop))
     for tensor in tensors:
@@ -61,6 +62,16 @@ def read(window: Window) -> Iterator[Region | Fact]:
     steps = ((key, metadata.get(key, "")[:18]) for key in STEP_KEYS)
     yield from (Fact(key, int(text)) for key, text in steps if text.isdecimal())
     yield from tensors
+
+
+def _header(window: Window) -> dict[str, object]:
+    """Python reads NaN and half a surrogate pair as JSON, and the loader does not."""
+    header = json_object(window)
+    try:
+        json.dumps(header, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        raise DamagedError("has a damaged header") from None
+    return header
 
 
 def _metadata(value: object) -> dict[str, str]:
