@@ -17,6 +17,8 @@ def margin(check: Check) -> str:
         return f"{check.spare_units:,} spare" if check.spare_units > 0 else "no spare"
     if check.margin is None:
         return ""
+    if check.margin >= 9:
+        return f"{check.margin + 1:,.0f}× the need"
     return ("−" if check.margin < 0 else "+") + share(abs(check.margin), 2)
 
 

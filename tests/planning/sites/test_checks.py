@@ -5,6 +5,7 @@ from operator import getitem
 import pytest
 
 from spareplan.fleet.units import MINUTE
+from spareplan.report import facility_grids
 from spareplan.spec.source import walk
 from tests.planning.cluster_files import TWO_PERCENT, advice, planned
 
@@ -58,6 +59,12 @@ def changed(folder, changes):
 
 def checks(plan, status):
     return {check.name: check for check in plan.facility.checks if check.status == status}
+
+
+def test_a_vast_margin_is_shown_as_a_multiple(tmp_path):
+    passed = checks(changed(tmp_path, {"facility.transfer_switches.capacity": "22MW"}), "pass")
+    shown = [facility_grids.margin(passed[name]) for name in ("transfer_switches", "generators")]
+    assert shown == ["110× the need", "+20%"]
 
 
 def test_a_sound_site_passes_every_check_by_its_margin(tmp_path):
