@@ -31,6 +31,14 @@ def test_the_owner_of_one_server_buys_no_spare_server_and_no_spare_gpu(cli):
     assert all((advice["worth_per_year"] or 0) >= 0 for advice in plan["recommendations"])
 
 
+def test_the_report_for_one_server_says_nothing_of_racks_or_pools(cli):
+    cli("init", "--example", "one-server")
+    cli("plan", "--out", "plan")
+    page = Path("plan/report.html").read_text()
+    assert "kit only (cheapest)" in page
+    assert [words for words in ("Slices", "whole racks", ">pool", "in bursts") if words in page] == []
+
+
 @pytest.mark.parametrize("line", ["    target: 99.5%", "kit: {fill_rate: 95%}"])
 def test_one_server_gets_its_spare_gpu_when_the_target_or_the_owner_asks(cli, line):
     Path("spareplan.yaml").write_text(f"{(EXAMPLES / 'one-server.yaml').read_text()}{line}\n")
@@ -42,7 +50,8 @@ def test_one_server_gets_its_spare_gpu_when_the_target_or_the_owner_asks(cli, li
 def test_the_lab_gets_a_spare_for_its_service_and_a_warning_about_its_few_tickets(cli):
     plan = start(cli, "small-cluster")
     assert {held["workload"]: held["spares"] for held in plan["spares"]} == {"finetune": 1, "chat": 1}
-    assert "So few outages" in plan["recommendations"][0]["text"]
+    assert "So few outages may show that by chance" in plan["recommendations"][0]["text"]
+    assert {row["name"]: row["origin"] for row in plan["assumptions"]}["Nodes in a rack"] == "assumed"
     assert "only 17 outages" in cli("plan").out
 
 

@@ -57,6 +57,8 @@ def _rates(inputs: Inputs) -> Iterator[Assumption]:
 
 def _prices(inputs: Inputs) -> Iterator[Assumption]:
     cluster = inputs.cluster
+    if cluster.preset_rack_nodes:
+        yield row("Nodes in a rack", cluster.preset_rack_nodes, str)
     yield row("GPUs in a node", cluster.gpus_per_node, str)
     yield row("Worth of a GPU-hour", cluster.costs.gpu_hour, inputs.money)
     yield row("Price of a node", cluster.costs.node, inputs.money)

@@ -214,7 +214,7 @@ def _history_notes(inputs: Inputs) -> Iterator[str]:
     if abs(inputs.unavailability - fit.unavailability) > 0.05 * fit.unavailability > 0:
         yield (
             f"Nodes were down {words.share(fit.unavailability)} of the time in "
-            f"{source}. With the file's own figures "
+            f"{source}. From its failure rate, repair time "
             f"and kit the plan expects {words.share(inputs.unavailability)}, and "
             "sizes spares on the log adjusted to match."
         )

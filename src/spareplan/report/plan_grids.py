@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from spareplan.fleet import words
 from spareplan.fleet.units import DAY
@@ -126,7 +127,10 @@ def _verdict(size: Candidate, choice: SliceChoice) -> str:
 
 def strategies(spares: Spares, currency: str) -> Grid:
     short = spares.placement == "racks" and any(option.missing_nodes for option in spares.strategies)
-    cheapest = min(reversed(spares.strategies), key=lambda option: option.total_cost_per_year)
+    options = spares.strategies
+    if not spares.spares:
+        options = (*options[1:-1], replace(options[-1], name=options[0].name))
+    cheapest = min(reversed(options), key=lambda option: option.total_cost_per_year)
     rows = [
         (
             option.name + (" (cheapest)" if option is cheapest else ""),
@@ -143,7 +147,7 @@ def strategies(spares: Spares, currency: str) -> Grid:
                 )
             ),
         )
-        for option in spares.strategies
+        for option in options
     ]
     covered = "Available" if spares.kind == "inference" else "Fits"
     counts = ("Spares", "Nodes short") if short else ("Spares",)
@@ -227,5 +231,7 @@ def causes(fit: Fit) -> Grid:
 
 
 def assumptions(plan: Plan) -> Grid:
-    rows = [(row.name, row.value, row.origin.value, row.source) for row in plan.assumptions]
+    rows = [
+        (row.name, row.value, row.origin.value, row.source or "the cluster file") for row in plan.assumptions
+    ]
     return Grid(("Input", "Value", "Origin", "Source"), rows, left=range(4))

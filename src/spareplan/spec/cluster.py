@@ -205,6 +205,8 @@ class Cluster:
     storage: tuple[StorageTier, ...]
     """Local, shared and remote, in that order."""
     drills: Drills
+    preset_rack_nodes: Figure[int] | None = None
+    """The size of a rack, where the file leaves it to the preset."""
     crew: RepairCrew | None = None
     on_call: tuple[Contact, ...] = ()
     in_service_until: date | None = None

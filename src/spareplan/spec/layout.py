@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from spareplan.fleet import words
+from spareplan.fleet.figures import Figure
 from spareplan.fleet.limits import MAX_NODES, MAX_NODES_PER_RACK
 from spareplan.fleet.racks import Rack, Topology
 from spareplan.spec.keys import ClusterKeys
@@ -16,6 +17,7 @@ from spareplan.spec.source import Source
 class Layout:
     topology: Topology
     racks_known: bool = True
+    preset_rack_nodes: Figure[int] | None = None
 
     @property
     def largest_rack(self) -> int:
@@ -29,12 +31,14 @@ def read_layout(keys: ClusterKeys, preset: Preset, source: Source) -> Layout:
     if keys.topology_name is not None:
         hint = "Add cluster.topology, or remove it."
         raise source.error(("cluster", "topology_name"), "topology_name has no topology to choose from", hint)
-    usual = preset.get("cluster.nodes_per_rack")
+    usual = None if keys.nodes_per_rack else preset.get("cluster.nodes_per_rack")
     per_rack: int | None = keys.nodes_per_rack or (usual.value if usual else None)
     if keys.racks is not None and keys.nodes is not None:
         return Layout(_cut(keys.nodes, _agreed_rack(keys.racks, keys.nodes, per_rack, keys, source)))
     if keys.nodes is not None:
-        return Layout(_cut(keys.nodes, per_rack or 1), racks_known=per_rack is not None)
+        return Layout(
+            _cut(keys.nodes, per_rack or 1), racks_known=per_rack is not None, preset_rack_nodes=usual
+        )
     if keys.racks is None:
         raise source.error(("cluster",), "the cluster has no size", "Give racks, nodes or topology.")
     if per_rack is None:
@@ -43,7 +47,7 @@ def read_layout(keys: ClusterKeys, preset: Preset, source: Source) -> Layout:
     if keys.racks * per_rack > MAX_NODES:
         problem = f"{keys.racks:,} racks of {per_rack:,} are more than the limit of {MAX_NODES:,} nodes"
         raise source.error(("cluster", "racks"), problem, "Check both counts.")
-    return Layout(_cut(keys.racks * per_rack, per_rack))
+    return Layout(_cut(keys.racks * per_rack, per_rack), preset_rack_nodes=usual)
 
 
 def _agreed_rack(racks: int, nodes: int, per_rack: int | None, keys: ClusterKeys, source: Source) -> int:

@@ -51,6 +51,7 @@ def load_cluster(path: Path | str) -> Cluster:
         preset=file.preset,
         topology=layout.topology,
         racks_known=layout.racks_known,
+        preset_rack_nodes=layout.preset_rack_nodes,
         gpus_per_node=gpus_per_node,
         costs=_costs(file.costs, fill),
         reliability=replace(reliability, hazards=hazards),

@@ -43,8 +43,10 @@ def on_shortfall(inputs: Inputs, spares: Sequence[Spares], missing: int, racks: 
 
 def on_history(fit: Fit, source: str) -> Recommendation:
     check = fit.independence
-    verdict = "fails" if check.needed > check.allows else "holds"
-    caveat = " So few outages make every figure here rough." if fit.outages < FEW_OUTAGES else ""
+    verdict, caveat = "fails" if check.needed > check.allows else "holds", ""
+    if fit.outages < FEW_OUTAGES:
+        verdict = "falls short" if check.needed > check.allows else "is enough"
+        caveat = " So few outages may show that by chance, and they make every figure here rough."
     return Recommendation(
         "history",
         f"Independence allows for {count(check.allows, 'node')} down; this "
@@ -65,8 +67,9 @@ def on_spares(inputs: Inputs, plan: Spares) -> Iterator[Recommendation]:
             _why_unreachable(plan),
             workload=plan.workload,
         )
+    held = {0: "none", 1: "that spare"}.get(plan.spares, "them")
     reasons = [
-        f"With {'them' if plan.spares else 'none'} it {serves} {share(plan.coverage)} of the time, "
+        f"With {held} it {serves} {share(plan.coverage)} of the time, "
         f"against a target of {share(plan.target)}.",
         _rule_of_thumb(plan),
     ]
@@ -132,6 +135,8 @@ def on_replicas(service: Inference, plan: Spares) -> Iterator[Recommendation]:
 
 def _rule_of_thumb(plan: Spares) -> str:
     rule = next(row for row in plan.strategies if row.spares == plan.rule_of_thumb_spares)
+    if (rule.spares, rule.coverage) == (plan.spares, plan.coverage):
+        return f"The rule of thumb, {plan.rule_of_thumb}, agrees."
     text = f"The rule of thumb, {plan.rule_of_thumb}, gives {share(rule.coverage)}"
     text += f" with {count(rule.spares, 'spare')}" if rule.spares else ""
     if plan.placement == "racks" and rule.missing_nodes > plan.strategies[-1].missing_nodes:
@@ -148,11 +153,14 @@ def _holding(plan: Spares) -> str:
         return f"Run {nodes} as {live} beside the {plan.nodes:,} that {plan.workload} needs."
     if plan.placement == "pool":
         return f"Hold a pool of {nodes} beside the {plan.nodes:,} that {plan.workload} needs."
-    each = plan.spares_per_slice
-    where = [f"{each:,} beside each slice" if each else f"{plan.in_rack_spares:,} in the slices' racks"]
-    where = where if plan.in_rack_spares else []
-    where += [f"{count(plan.spare_slices, 'spare slice')} of {plan.slice}"] if plan.spare_slices else []
-    return f"Hold {nodes} for {plan.workload}: {' and '.join(where)}."
+    where = [f"{count(plan.spare_slices, 'spare slice')} of {plan.slice}"] if plan.spare_slices else []
+    each, slices = plan.spares_per_slice, plan.nodes // plan.slice + plan.spare_slices
+    if each and plan.in_rack_spares:
+        counted = plan.spare_slices and each * slices == plan.in_rack_spares
+        where.append(f"{each:,} beside each {f'of the {slices:,} slices' if counted else 'slice'}")
+    elif plan.in_rack_spares:
+        where.append(f"{plan.in_rack_spares:,} in the slices' racks")
+    return f"Hold {nodes} for {plan.workload}: {', and '.join(where)}."
 
 
 def _why_unreachable(plan: Spares) -> str:

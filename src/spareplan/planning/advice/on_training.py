@@ -83,7 +83,7 @@ def on_checkpoints(inputs: Inputs, plan: Checkpoints) -> Iterator[Recommendation
         baseline, against = plan.synchronous, "synchronous saves at their best interval"
     reason = (
         f"A failure comes every {duration(plan.job_mtbf_s)} and costs {duration(best.lost_per_failure_s)} "
-        f"({inputs.money(best.cost_per_failure)}). Goodput is {share(best.goodput)}"
+        f"({inputs.money(best.cost_per_failure)}). While it has its nodes, goodput is {share(best.goodput)}"
     )
     reason += "." if baseline == best else f", against {share(baseline.goodput)} with {against}."
     if best.mode == "async":

@@ -25,4 +25,4 @@ figures:
   storage.shared.keep: {value: 5, assumed: enough to step back past a bad checkpoint}
   storage.remote.keep: {value: 3, assumed: two to fall back on if the newest is damaged}
   storage.remote.every: {value: 15min, assumed: training usually may lose 15 to 30 min with its site}
-  storage.remote.within: {value: 5min, assumed: keeps the worst loss under 30 min}
+  storage.remote.within: {value: 5min, assumed: a round figure; a stated bandwidth replaces it}
