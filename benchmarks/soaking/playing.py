@@ -77,7 +77,7 @@ class _Service:
 class _Soak:
     def __init__(self, lab: SlurmLab, *, told: bool) -> None:
         self._lab, self._told = lab, told
-        serve = ["serve", "--interval=1s"]
+        serve = ["serve", "--poll=1s"]
         self._services = {job.name: self._supervisor(job) for job in JOBS}
         self._services[SERVE] = _Service(lab, SERVE, serve, lambda: serve)
         self._unnoticed: dict[str, float] = {}

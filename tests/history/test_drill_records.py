@@ -9,7 +9,7 @@ from spareplan.history.drill_records import Measurement, merged, read_records, w
 from tests.recovery.drills.records import record
 
 VERSION_1 = Path(__file__).with_name("drill-records-1")
-"""Written by a drill on the lab's dummy UPS, and never to be changed."""
+"""Written by a drill on the lab's dummy UPS, with invented names, and never to be changed."""
 
 
 def version_1():

@@ -159,9 +159,7 @@ class KubernetesLab:
     def serve(self, *flags, defrag=None, **keys):
         """Under the shipped role."""
         file = self.cluster_file(defrag, **keys)
-        return self.start(
-            "serve", "--cluster", file, "--interval", "0.5s", *flags, config=self.controller_config
-        )
+        return self.start("serve", "--cluster", file, "--poll", "0.5s", *flags, config=self.controller_config)
 
     def serve_here(self, defrag=None, **keys):
         """The same in a thread, which spares a test the start of a process."""

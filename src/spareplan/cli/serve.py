@@ -47,8 +47,8 @@ def serve(
             "--apply", help="Free racks, as `mode: act` under defrag does. Faults need health.mode."
         ),
     ] = False,
-    interval: Annotated[
-        float, quantity("--interval", positive_duration, "DURATION", "Time between passes.")
+    poll_s: Annotated[
+        float, quantity("--poll", positive_duration, "DURATION", "Time between passes.")
     ] = "10s",  # type: ignore[assignment]
     once: Annotated[
         bool, typer.Option("--once", help="Make one pass and end, without health signals or the dashboard.")
@@ -76,7 +76,7 @@ def serve(
     """Watch the cluster, respond to faults, free racks, and show it all on one page."""
     from spareplan.spec.defrag import Mode
 
-    site, interval = find_site(cluster, engine), min(interval, DAY)
+    site, poll_s = find_site(cluster, engine), min(poll_s, DAY)
     if pause or resume:
         if apply or once or pause == resume:
             raise InputError("--pause and --resume each stand alone", hint="They start no controller.")
@@ -86,11 +86,11 @@ def serve(
     if apply and policy.mode is Mode.OFF:
         raise InputError("the cluster file turns defrag off", hint="Change its mode, or leave out --apply.")
     policy = replace(policy, mode=Mode.ACT) if apply else policy
-    with site.journal() as journal, _parts(site, journal, policy, interval, probes, apply=apply) as parts:
+    with site.journal() as journal, _parts(site, journal, policy, poll_s, probes, apply=apply) as parts:
         if once:
             parts.controller.one_pass()
         else:
-            _keep_serving(site, journal, parts, interval, listen, token_file)
+            _keep_serving(site, journal, parts, poll_s, listen, token_file)
 
 
 @contextmanager

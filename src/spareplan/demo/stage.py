@@ -60,7 +60,7 @@ class Stage:
     def serve(self, shell: Shell) -> Callable[[], None]:
         """Returns a function that waits for the dashboard, and says where it is."""
         listen = "127.0.0.1:0" if self.dashboard else "off"
-        log = shell.start(f"serve-{shell.site}", f"serve --interval 1s --listen {listen}").log
+        log = shell.start(f"serve-{shell.site}", f"serve --poll 1s --listen {listen}").log
 
         def announce() -> None:
             if self.dashboard:

@@ -158,7 +158,7 @@ def test_a_controller_killed_after_every_kind_of_change_does_each_thing_once(lab
     env = in_place_of(lab, ("scontrol", "scancel"), KILL_AFTER_EACH_NEW_KIND_OF_CHANGE)
     kills = 0
     while lab.job(job, "State") != "RUNNING" or reservations(lab):
-        either = ("serve --apply --interval 0.5s", "defrag --apply")[kills % 2]
+        either = ("serve --apply --poll 0.5s", "defrag --apply")[kills % 2]
         command = f"echo $$ >controller.pid; exec spareplan {either}"
         controller = lab.start("bash", "-c", command, user="root", env=env)
         wait_until(
@@ -202,7 +202,7 @@ def test_two_controllers_act_once_and_only_when_told_and_not_paused(lab):
     saver, job = fragmented(lab, "scontrol requeue $SLURM_JOB_ID")
     assert f"Advice: preempt {saver}." in spareplan(lab, "serve", "--once").err
     assert spareplan(lab, "serve", "--pause").status == 0
-    serve = ("spareplan", "serve", "--apply", "--interval", "0.3s", "--listen", "off")
+    serve = ("spareplan", "serve", "--apply", "--poll", "0.3s", "--listen", "off")
     controllers = [lab.start(*serve, user="root", env=STATE) for _ in range(2)]
     for controller in controllers:
         controller.wait_for("Advice: preempt")
@@ -233,7 +233,7 @@ def test_a_hung_command_means_unknown_and_nothing_is_recorded_or_moved(lab):
     assert (hung.status, hung.out) == (3, "")
     assert "did not answer in 3 s, so the state is unknown" in hung.err
 
-    serve = ("spareplan", "serve", "--apply", "--interval", "0.3s", "--listen", "off")
+    serve = ("spareplan", "serve", "--apply", "--poll", "0.3s", "--listen", "off")
     controller = lab.start(*serve, user="root", env=env | {"SPAREPLAN_SLURM_TIMEOUT": "5s"})
     controller.wait_for("state is unknown")
     assert (reservations(lab), notes(lab, saver)) == ([], ["start"])

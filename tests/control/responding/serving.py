@@ -57,7 +57,7 @@ class Serve:
             "serve",
             "--cluster",
             "site.yaml",
-            "--interval",
+            "--poll",
             self._interval,
             "--listen",
             "127.0.0.1:0",

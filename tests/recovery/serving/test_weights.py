@@ -14,6 +14,7 @@ from spareplan.recovery.serving.memory import recall
 from tests.labs.haproxy import write_weights
 
 FORMAT_1 = Path(__file__).parent / "format-1"
+"""Generated, and never to be written again."""
 
 
 def stored(site, version):
