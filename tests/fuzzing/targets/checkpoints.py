@@ -74,9 +74,7 @@ def _lone_file(name, path):
 def _safetensors(path, content=None):
     content = content or path.read_bytes()
     _judge(path, {"last.safetensors": content})
-    # Of a key that stands twice, the loader checks both values and Python sees only the last.
-    if content.count(b'"dtype"') == 2 and content.count(b"{") <= 4:
-        safetensors.deserialize(content)
+    safetensors.deserialize(content)
 
 
 _HEADER_END = 8 + struct.unpack_from("<Q", _sample("model.safetensors"))[0]

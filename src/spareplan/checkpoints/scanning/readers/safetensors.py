@@ -66,12 +66,19 @@ def read(window: Window) -> Iterator[Region | Fact]:
 
 def _header(window: Window) -> dict[str, object]:
     """Python reads NaN and half a surrogate pair as JSON, and the loader does not."""
-    header = json_object(window)
+    header = json_object(window, _each_key_once)
     try:
         json.dumps(header, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
         raise DamagedError("has a damaged header") from None
     return header
+
+
+def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """The format forbids a repeated key. Python would keep the last, and never check the first."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise DamagedError("has a damaged header: a key stands twice")
+    return found
 
 
 def _metadata(value: object) -> dict[str, str]:

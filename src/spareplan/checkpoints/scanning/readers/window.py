@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 
 from spareplan.checkpoints.scanning.results import Status
 from spareplan.fleet import words
@@ -89,11 +90,13 @@ class Window:
         return content
 
 
-def json_object(window: Window) -> dict[str, object]:
+def json_object(
+    window: Window, build: Callable[[list[tuple[str, object]]], object] | None = None
+) -> dict[str, object]:
     if window.size > MOST_JSON_BYTES:
         raise UncheckableError(f"has over {MOST_JSON_BYTES >> 20} MiB of JSON, which is too much to check")
     try:
-        value = json.loads(window.read(window.size).decode())
+        value = json.loads(window.read(window.size).decode(), object_pairs_hook=build)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
