@@ -79,6 +79,14 @@ def test_persisting_stalls_a_synchronous_save_and_bounds_an_asynchronous_one(cli
     assert cli(*flags, "--persist", "10min", "--json").json["interval_s"] == 600
 
 
+def test_a_vast_rack_gets_a_short_table_and_every_size_in_json(cli):
+    vast = ("size", "slices", "--racks", 1, "--nodes-per-rack", 1000, "--unavailability", "1%", "--slice", 1)
+    said, answer = cli(*vast).out, cli(*vast, "--json").json
+    assert (len(said.splitlines()) < 100, "--json has the sizes above 72" in said) == (True, True)
+    assert len(answer["slices"]) == 1000
+    assert answer["choice"]["candidates"][-1]["usable_nodes"] == pytest.approx(990, abs=1e-9)
+
+
 def test_each_answer_also_reads_as_text(cli, tmp_path):
     (path := tmp_path / "parts.csv").write_text(f"{HEADER}\ngpu,8,3%,35000,120d\n")
     job = ("--nodes", 2048, "--mtbf", "490d")

@@ -59,7 +59,7 @@ def distribution(trials: int, chance: float) -> Counts:
     """Binomial(trials, chance)."""
     if chance <= 0 or chance >= 1:
         return Counts(trials if chance >= 1 else 0, np.ones(1))
-    k = _likely_counts(trials, chance, 0, trials)
+    k = likely_counts(trials, chance, 0, trials)
     logs = k * math.log(chance) + (trials - k) * math.log1p(-chance)
     logs -= special.gammaln(k + 1) + special.gammaln(trials - k + 1)
     return _trimmed(int(k[0]), np.exp(logs - logs.max()))
@@ -67,7 +67,7 @@ def distribution(trials: int, chance: float) -> Counts:
 
 def drawn(sample: int, marked: int, total: int) -> Counts:
     """Marked nodes in a sample taken at random from a fleet (hypergeometric)."""
-    k = _likely_counts(sample, marked / total, max(0, sample - (total - marked)), min(sample, marked))
+    k = likely_counts(sample, marked / total, max(0, sample - (total - marked)), min(sample, marked))
     rest = total - marked - sample + k
     logs = -sum(special.gammaln(count + 1) for count in (k, marked - k, sample - k, rest))
     return _trimmed(int(k[0]), np.exp(logs - np.max(logs)))
@@ -94,7 +94,8 @@ def quantile(level: float, trials: int, chance: float) -> int:
     return bisect_left(range(trials), level, key=lambda count: at_most(count, trials, chance))
 
 
-def _likely_counts(trials: int, chance: float, least: int, most: int) -> NDArray[np.int64]:
+def likely_counts(trials: int, chance: float, least: int, most: int) -> NDArray[np.int64]:
+    """Outside these, the binomial has too little weight to show in any result."""
     reach = 10 * math.sqrt(trials * chance * (1 - chance)) + 30
     return np.arange(max(least, int(trials * chance - reach)), min(most, int(trials * chance + reach)) + 1)
 

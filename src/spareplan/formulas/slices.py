@@ -31,8 +31,10 @@ def usable_nodes(racks: Racks, size: int, unavailability: float) -> float:
     """The mean number of nodes in whole slices. E⌊K/s⌋ is the sum over j of P(K ≥ j·s)."""
     total = 0.0
     for rack, copies in racks.items():
-        needed = np.arange(size, rack + 1, size)
-        total += copies * float(special.betaincc(rack - needed + 1, needed, unavailability).sum())
+        up = binomial.likely_counts(rack, 1 - unavailability, 0, rack)
+        certain = int(up[0]) // size
+        needed = np.arange((certain + 1) * size, up[-1] + 1, size)
+        total += copies * (certain + float(special.betaincc(rack - needed + 1, needed, unavailability).sum()))
     return size * total
 
 

@@ -20,6 +20,8 @@ from spareplan.report.grid import Grid
 _TIER_NAMES = {"local": "Local NVMe", "shared": "Shared file system", "remote": "Off site"}
 _MOST_CAUSES = 12
 
+MOST_SLICE_SIZES = 72
+
 
 def overview(plan: Plan) -> str:
     racks = sum(plan.racks_by_size.values())
@@ -81,7 +83,7 @@ def interruptions(plan: Plan) -> Grid:
 
 
 def slice_sizes(sizes: Sequence[SliceSize], nodes: int, target: float, chosen: int | None = None) -> Grid:
-    ordered = sizes[::-1]
+    ordered = sizes[:MOST_SLICE_SIZES][::-1]
     rows = [
         (
             str(row.size),

@@ -10,6 +10,8 @@ from spareplan.report import plan_grids, terminal
 
 def render_slices(sized: SizedSlices) -> None:
     terminal.grid(plan_grids.slice_sizes(sized.slices, sized.nodes, sized.target))
+    if len(sized.slices) > plan_grids.MOST_SLICE_SIZES:
+        terminal.say(f"--json has the sizes above {plan_grids.MOST_SLICE_SIZES} too.")
     terminal.say()
     terminal.grid(plan_grids.candidates(sized.choice))
     terminal.say()
