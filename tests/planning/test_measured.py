@@ -8,6 +8,7 @@ from spareplan.fleet.figures import Origin
 from spareplan.fleet.ranges import Range
 from spareplan.journal.database import Database
 from spareplan.journal.events import event
+from spareplan.report import site_grids
 from spareplan.spec.sites import Tier
 from tests.planning.cluster_files import TWO_PERCENT, cluster_file, planned
 from tests.recovery.drills.records import NOW, recorded
@@ -92,6 +93,11 @@ def test_a_measured_recovery_counts_for_its_workload_in_the_tier_in_place(tmp_pa
     recorded(tmp_path, "lose-site", job=10 * HOUR)
     plan = planned(tmp_path, *TWO_SITES)
     assert recoveries(plan) == {"job": Range(8 * HOUR, 10 * HOUR), "chat": recoveries(before)["chat"]}
+    assert [each.recovery_measured for each in plan.sites.of(Tier.WARM_STANDBY).workloads] == [True, False]
+    assert [row[4] for row in site_grids.recoveries(plan.sites).rows[::2]] == [
+        "8–10 h (measured): MISSED",
+        "2–6 h",
+    ]
     assert recoveries(plan, Tier.ACTIVE_ACTIVE) == recoveries(before, Tier.ACTIVE_ACTIVE)
     assert row(plan, "Warm standby: recovery").origin is Origin.ASSUMED
     assert (len(before.sites.missed_objectives), len(plan.sites.missed_objectives)) == (0, 1)

@@ -161,16 +161,17 @@ def _with_sites(
     from spareplan.planning.sites.facility_review import review_facility
     from spareplan.planning.sites.site_plan import plan_sites, site_notes
 
+    review = review_facility(inputs, checkpoints)
     if sites := inputs.cluster.sites:
         found = plan_sites(inputs, sites, workloads, checkpoints)
         plan = replace(
             plan,
             sites=found,
-            recommendations=(*plan.recommendations, *on_sites(inputs, sites, found)),
+            recommendations=(*plan.recommendations, *on_sites(inputs, sites, found, review)),
             assumptions=(*plan.assumptions, *site_assumptions(inputs, sites)),
             notes=(*plan.notes, *site_notes(inputs, sites)),
         )
-    plan = replace(plan, facility=review_facility(inputs, checkpoints))
+    plan = replace(plan, facility=review)
     return replace(
         plan,
         recommendations=(*plan.recommendations, *on_slow_link(inputs)),

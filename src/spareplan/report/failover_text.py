@@ -12,8 +12,9 @@ from spareplan.report.runbook_text import render_run
 if TYPE_CHECKING:
     from spareplan.history.drill_records import DrillRecord
     from spareplan.recovery.failover.holding import Holder
-    from spareplan.recovery.failover.moving import Moved, Standing
+    from spareplan.recovery.failover.moving import Moved
     from spareplan.recovery.failover.runbook_files import Checked, Generated
+    from spareplan.recovery.failover.standing import Standing
 
 
 def render_standing(standing: Standing) -> None:

@@ -110,9 +110,8 @@ def recoveries(found: SitePlan) -> Grid:
     def back(each: Recovery) -> str:
         if each.recovery_s is None:
             return "only with the site" + (f"; {count(each.nodes, 'node')} meanwhile" if each.nodes else "")
-        return span(each.recovery_s, duration) + (
-            f", on {count(each.nodes, 'node')}" if each.nodes < each.full_nodes else ""
-        )
+        fewer = f", on {count(each.nodes, 'node')}" if each.nodes < each.full_nodes else ""
+        return span(each.recovery_s, duration) + " (measured)" * each.recovery_measured + fewer
 
     def judged(text: str, met: bool | None) -> str:
         return ": ".join(filter(None, (text, _OUTCOMES[met])))

@@ -35,5 +35,6 @@ def _tiers(found: SitePlan, currency: str) -> None:
 
 def _after_the_loss(each: Recovery) -> str:
     back = f"is back in {words.span(each.recovery_s, words.duration)}" if each.recovery_s else "waits for it"
+    back += " (measured)" * each.recovery_measured
     lost = f" and loses up to {words.duration(each.lost_work_s)}" if each.lost_work_s else ""
     return f"{each.workload} {back}{lost}"

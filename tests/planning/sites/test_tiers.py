@@ -208,3 +208,41 @@ def test_lost_work_that_counts_on_copies_which_the_file_does_not_name_is_noted(t
     lines = ("sites: {tier: none}", "sites: {links: [{name: x}]}")
     notes = [" ".join(plan_of(tmp_path, line, workloads=(JOB % "",)).notes) for line in lines]
     assert ["names no store or link" in text for text in notes] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("tier", "rails", "stated", "warned"),
+    [
+        ("on_site", 1, "", True),
+        ("on_site", 2, "", False),
+        ("none", 1, "", False),
+        ("on_site", 1, ", ridden_out: 90%", False),
+    ],
+)
+def test_a_failed_check_puts_an_assumed_ride_through_in_doubt(tmp_path, tier, rails, stated, warned):
+    lines = (
+        f"sites: {{tier: {tier}}}",
+        f"facility: {{fabric_rails: {rails}}}",
+        f"hazards: [{{name: fabric{stated}}}]",
+    )
+    plan = plan_of(tmp_path, *lines)
+    assert any("loss from fabric may be" in each.decision for each in advice(plan, "warning")) is warned
+    bare, own = (plan.sites.of(each).expected_loss_per_year.total for each in ("none", tier))
+    assert plan.sites.hazards[0].ridden_out_worth_per_year == pytest.approx(bare - own)
+
+
+@pytest.mark.parametrize(
+    ("limit", "missed"),
+    [
+        ("recovery: 4h", "chat may not be back within 4 h"),
+        ("recovery: 6h", None),
+        ("lost_work: 5min, workloads: job", "job may lose over 5 min of work"),
+        ("lost_work: 5min", None),
+    ],
+)
+def test_the_plan_warns_of_a_profile_that_the_tier_in_place_can_miss(tmp_path, limit, missed):
+    scope = "" if "workloads" in limit else ", workloads: chat"
+    lines = "sites: {standby: {name: ridge}}", f"audit: {{profiles: [{{name: deal, {limit}{scope}}}]}}"
+    warnings = advice(plan_of(tmp_path, *lines, workloads=(CHAT, JOB % "")), "warning")
+    expected = [f"With warm standby, the profile deal can be missed: {missed}."] if missed else []
+    assert [each.decision for each in warnings if "profile" in each.decision] == expected

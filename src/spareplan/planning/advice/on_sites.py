@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from spareplan.fleet import words
 from spareplan.planning.advice.recommendation import Recommendation
 from spareplan.planning.inputs import Inputs
-from spareplan.planning.sites.checks.check import listed
+from spareplan.planning.sites.checks.check import Status, listed
+from spareplan.planning.sites.facility_review import FacilityReview
 from spareplan.planning.sites.site_plan import SitePlan
 from spareplan.planning.sites.tiers import Pays, TierPlan
 from spareplan.spec.cluster import Inference
@@ -16,9 +17,17 @@ from spareplan.spec.sites import Sites, Tier
 _SLOWEST_LINK_BYTES_PER_S = 10e9 / 8
 _MOST_MISSES = 3
 _VERDICTS = {Pays.YES: "pays", Pays.MAYBE: "pays at only one end of its range", Pays.NO: "does not pay"}
+_RIDDEN_OUT_WITH = {
+    "utility": ("power_paths", "generators", "ups_runtime", "transfer_switches"),
+    "cooling": ("cdus", "pumps", "heat_rejection"),
+    "heat": ("cdus_hottest_day", "heat_rejection_hottest_day"),
+    "fabric": ("fabric",),
+}
 
 
-def on_sites(inputs: Inputs, sites: Sites, plan: SitePlan) -> Iterator[Recommendation]:
+def on_sites(
+    inputs: Inputs, sites: Sites, plan: SitePlan, review: FacilityReview
+) -> Iterator[Recommendation]:
     yield _on_tier(inputs, sites, plan)
     chosen = plan.of(plan.recommended_tier)
     if chosen.tier.has_standby:
@@ -26,6 +35,8 @@ def on_sites(inputs: Inputs, sites: Sites, plan: SitePlan) -> Iterator[Recommend
     if plan.tier.has_standby or chosen.tier.has_standby:
         yield from _on_region(sites, plan)
         yield from _on_cloud(inputs, sites, plan)
+    yield from _on_failed_checks(inputs, sites, plan, review)
+    yield from _on_profiles(inputs, plan)
 
 
 def on_slow_link(inputs: Inputs) -> Iterator[Recommendation]:
@@ -116,6 +127,43 @@ def _on_cloud(inputs: Inputs, sites: Sites, plan: SitePlan) -> Iterator[Recommen
             "The services fit on the warm nodes, so it only carries training, and adds to the expected loss. "
             "Keep it if a deadline is worth the difference.",
         )
+
+
+def _on_failed_checks(
+    inputs: Inputs, sites: Sites, plan: SitePlan, review: FacilityReview
+) -> Iterator[Recommendation]:
+    """The usual share ridden out is that of a facility which passes. A stated one is the site's own."""
+    for stated, hazard in zip(sites.hazards, plan.hazards, strict=True):
+        needed = _RIDDEN_OUT_WITH.get(hazard.name, ())
+        failed = [check.title for check in review.having(Status.FAIL) if check.name in needed]
+        if failed and not stated.ridden_out.given and hazard.ridden_out_worth_per_year > 0:
+            more = rough(hazard.ridden_out_worth_per_year, inputs.cluster.costs.currency)
+            yield Recommendation(
+                "warning",
+                f"The expected loss from {hazard.name} may be up to {more} a year too low.",
+                f"It takes {words.share(hazard.ridden_out)} of those events to be ridden out on site, but "
+                f"the facility fails on {listed(failed)}. Mend that, or state the hazard's ridden_out.",
+            )
+
+
+def _on_profiles(inputs: Inputs, plan: SitePlan) -> Iterator[Recommendation]:
+    """The tiers are judged by the objectives. The audit will also hold the site to these."""
+    for profile in inputs.cluster.audit.profiles:
+        covered = [each for each in plan.of(plan.tier).workloads if each.workload in profile.workloads]
+        over = []
+        if (most_s := profile.recovery_s) is not None:
+            late = (it for it in covered if it.recovery_s is None or it.recovery_s.high > most_s)
+            over += [f"{it.workload} may not be back within {words.duration(most_s)}" for it in late]
+        if (most_s := profile.lost_work_s) is not None:
+            lossy = (it for it in covered if it.lost_work_s > most_s)
+            over += [f"{it.workload} may lose over {words.duration(most_s)} of work" for it in lossy]
+        if over:
+            yield Recommendation(
+                "warning",
+                f"With {plan.tier.label}, the profile {profile.name} can be missed: {listed(over)}.",
+                "The tiers are weighed against objectives alone. Put the profile's limits there to see which "
+                "tier keeps them.",
+            )
 
 
 def _on_region(sites: Sites, plan: SitePlan) -> Iterator[Recommendation]:

@@ -22,6 +22,8 @@ class Recovery:
     full_nodes: int
     recovery_s: Range | None
     """Until a job runs, or a service is at full strength. None when that waits for the site to return."""
+    recovery_measured: bool
+    """Whether drills gave that time."""
     nodes: int
     """Those that it has at that time; for one that waits, the most that it gets meanwhile."""
     lost_work_s: float
@@ -60,8 +62,19 @@ def recovery(each: Exposure, cover: Cover) -> Recovery:
             )
 
     nodes = stage.nodes_by_workload[each.name] if stage else 0
+    measured = time is not None and time == cover.measured_s.get(each.name)
     return Recovery(
-        each.name, each.nodes, time, nodes, each.worst_loss_s, within, most, in_time, kept, tuple(misses())
+        each.name,
+        each.nodes,
+        time,
+        measured,
+        nodes,
+        each.worst_loss_s,
+        within,
+        most,
+        in_time,
+        kept,
+        tuple(misses()),
     )
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spareplan.fleet import words
+from spareplan.fleet.figures import Figure
 from spareplan.fleet.units import HOUR, YEAR
 from spareplan.planning.checkpoints import Checkpoints
 from spareplan.planning.inputs import Inputs
 from spareplan.planning.sites.checks.check import listed
-from spareplan.planning.sites.exposure import Loss, exposures
-from spareplan.planning.sites.losses import is_shared, unprotected
+from spareplan.planning.sites.exposure import Exposure, Loss, exposures
+from spareplan.planning.sites.losses import Cover, is_shared, unprotected, yearly_loss
 from spareplan.planning.sites.standby import USUAL_CAPACITIES, Standby
 from spareplan.planning.sites.tiers import TierPlan, cheapest, cover_of, recommended, sized_tier, weigh_tiers
 from spareplan.planning.workloads import Settled
 from spareplan.spec.cluster import Inference, Training
-from spareplan.spec.sites import Site, Sites, Tier
+from spareplan.spec.sites import Site, SiteHazard, Sites, Tier
 
 _EXAMPLE_OUTAGES_S = (HOUR, 48 * HOUR, 30 * 24 * HOUR)
 
@@ -28,6 +29,8 @@ class HazardRate:
     mean_duration_s: float
     reach: str
     ridden_out: float
+    ridden_out_worth_per_year: float
+    """What that saves the tier in place."""
     shared: bool
     """Whether it strikes the standby too."""
 
@@ -84,6 +87,7 @@ def plan_sites(
                 mean_duration_s=hazard.lasts_s.value,
                 reach=hazard.reach.value,
                 ridden_out=hazard.ridden_out.value,
+                ridden_out_worth_per_year=_worth_of_riding_out(sites, workloads, covers[sites.tier], hazard),
                 shared=is_shared(sites, hazard),
             )
             for hazard in sites.hazards
@@ -93,6 +97,13 @@ def plan_sites(
         ),
         standby_sizing=standby,
     )
+
+
+def _worth_of_riding_out(
+    sites: Sites, workloads: Sequence[Exposure], cover: Cover, hazard: SiteHazard
+) -> float:
+    bare = yearly_loss(sites, workloads, cover, replace(hazard, ridden_out=Figure(0.0)))
+    return bare.total - yearly_loss(sites, workloads, cover, hazard).total
 
 
 def site_notes(inputs: Inputs, sites: Sites) -> Iterator[str]:
