@@ -52,10 +52,10 @@ RESULTS = {
     "drill show": ["history.drill_records:DrillRecord"],
     "drill write": ["cli.drill:Written"],
     "failback": ["recovery.failover.moving:Moved"],
-    "failover": ["recovery.failover.moving:Moved", "recovery.failover.moving:Standing"],
+    "failover": ["recovery.failover.moving:Moved", "recovery.failover.standing:Standing"],
     "fit": ["history.fitting:Fit"],
     "forecast": ["planning.forecast.spares:Forecast"],
-    "haproxy": ["cli.serving:Configured"],
+    "haproxy": ["cli.haproxy:Configured"],
     "health check": ["report.health_text:CheckSummary"],
     "health rules": ["report.health_text:RuleList"],
     "journal merge": ["cli.journal:Merged"],
@@ -86,7 +86,7 @@ RESULTS = {
     "weights publish": ["recovery.serving.publishing:Published"],
     "weights rollback": ["recovery.serving.publishing:Published"],
     "weights status": ["recovery.serving.status:WeightsStatus"],
-    "weights traffic": ["cli.serving:TrafficMoved"],
+    "weights traffic": ["cli.weights:TrafficMoved"],
 }
 """What each command prints with `--json`."""
 

@@ -1,11 +1,9 @@
-"""`runbook`, `failover` and `failback`."""
+"""`failover` and `failback`."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,49 +21,10 @@ if TYPE_CHECKING:
     from spareplan.spec.cluster import Cluster
 
 app = typer.Typer()
-runbook = typer.Typer(no_args_is_help=True, help="Write and check the runbooks of a failover and a failback.")
-app.add_typer(runbook, name="runbook")
 
 AsDrill = Annotated[
     bool, typer.Option("--drill", help="Record it as a drill on production, not an incident.")
 ]
-
-
-@runbook.command()
-def generate(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default failover.runbooks.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that differ, edits and all.")] = False,
-    cluster: ClusterFile = None,
-    as_json: Json = False,
-) -> None:
-    """Write failover.yaml and failback.yaml from the cluster file."""
-    from spareplan.recovery.failover import runbook_files
-    from spareplan.report.failover_text import render_generated
-
-    show(
-        runbook_files.generate(needed_cluster(cluster), folder=out, force=force),
-        render_generated,
-        as_json=as_json,
-    )
-
-
-@runbook.command()
-def check(cluster: ClusterFile = None, as_json: Json = False) -> None:
-    """Validate both runbooks, and exit 1 where they have drifted from the cluster file."""
-    from spareplan.recovery.failover import runbook_files
-    from spareplan.report.failover_text import render_checked
-
-    checked = runbook_files.check(needed_cluster(cluster))
-    show(checked, render_checked, as_json=as_json)
-    raise typer.Exit(checked.exit_status)
-
-
-@runbook.command(hidden=True)
-def errand() -> None:
-    """Do one step at this site, for a failover or failback that reaches it with `via`."""
-    from spareplan.recovery.failover import errands, tasks
-
-    errands.serve(tasks.do_here, open(0, "rb", buffering=0, closefd=False), sys.stdout)  # noqa: SIM115
 
 
 @app.command()
@@ -89,11 +48,12 @@ def failover(
 ) -> None:
     """Move the work to the standby site. Run it there, and again to resume."""
     from spareplan.recovery.failover import moving
+    from spareplan.recovery.failover.standing import standing
     from spareplan.report.failover_text import render_standing
 
     loaded = needed_cluster(cluster)
     if status:
-        show(moving.standing(loaded), render_standing, as_json=as_json)
+        show(standing(loaded), render_standing, as_json=as_json)
         return
     operator = prompts.operator(yes=yes, by=by, confirm=confirm, retry=retry, skip=skip, edited=edited)
     for name in _left_behind(loaded):

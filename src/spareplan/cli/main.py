@@ -21,6 +21,7 @@ from spareplan.cli import (
     failover,
     fit,
     forecast,
+    haproxy,
     health,
     journal,
     kit,
@@ -28,11 +29,12 @@ from spareplan.cli import (
     operate,
     plan,
     run,
+    runbook,
     serve,
-    serving,
     simulate,
     size,
     topology,
+    weights,
 )
 from spareplan.cli.output import note
 from spareplan.cli.root import Root
@@ -64,8 +66,10 @@ app.add_typer(journal.app, name="journal")
 app.add_typer(ckpt.app, name="ckpt")
 app.add_typer(health.app, name="health")
 app.add_typer(kit.app, name="kit")
+app.add_typer(runbook.app, name="runbook")
 app.add_typer(failover.app)
-app.add_typer(serving.app)
+app.add_typer(weights.app, name="weights")
+app.command()(haproxy.haproxy)
 app.add_typer(drill.app)
 app.add_typer(audit.app)
 

@@ -15,6 +15,7 @@ from spareplan.journal.places import journal_path, state_folder
 if TYPE_CHECKING:
     from spareplan.journal.writer import Journal
     from spareplan.spec.cluster import Cluster
+    from spareplan.spec.serving import Serving
 
 ENGINES = ("slurm", "kubernetes", "local")
 _USUAL_FILE = Path("spareplan.yaml")
@@ -76,3 +77,11 @@ def find_site(file: Path | None, engine: str | None) -> Site:
     if name not in ENGINES:
         raise InputError(f"there is no engine {quoted(name)}", hint=suggest(name, ENGINES))
     return Site(cluster, name, state_folder(cluster.state_dir if cluster else None))
+
+
+def needed_serving(file: Path | None) -> Serving:
+    cluster = needed_cluster(file)
+    if cluster.serving is None:
+        hint = "Add one, with each inference workload's servers at both sites."
+        raise InputError("the cluster file has no serving section", path=cluster.path, hint=hint)
+    return cluster.serving

@@ -1,4 +1,4 @@
-"""Failing over, failing back, and where the two sites stand."""
+"""Failing over, and failing back."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from spareplan.checkpoints.catalog.epoch_records import read_epochs
-from spareplan.checkpoints.restoring.choice import NothingToRestoreError, Wanted
-from spareplan.checkpoints.restoring.restore import newest
+from spareplan.checkpoints.restoring.choice import NothingToRestoreError
 from spareplan.checkpoints.stores import Store, open_store
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, SpareplanError
@@ -29,6 +28,7 @@ from spareplan.recovery.failover.holding import (
 )
 from spareplan.recovery.failover.measuring import record_of
 from spareplan.recovery.failover.runbook_files import drift, site_runbook
+from spareplan.recovery.failover.standing import Restorable, Standing, standing
 from spareplan.recovery.failover.tasks import check_folder
 from spareplan.recovery.runbooks import executor
 from spareplan.recovery.runbooks.actions import Facts
@@ -37,36 +37,8 @@ from spareplan.recovery.runbooks.results import Run
 from spareplan.recovery.runbooks.steps import Runbook
 from spareplan.spec.cluster import Cluster
 from spareplan.spec.drills import Drill
-from spareplan.spec.failover import Failover
 
 Record = Callable[[Event], None]
-_OPEN = ("unfinished", "waiting", "failed")
-
-
-@dataclass(frozen=True)
-class Restorable:
-    """A job's newest good copy in the standby's store, by its manifest. Only a restore reads its bytes."""
-
-    job: str
-    checkpoint: str | None = None
-    step: int | None = None
-    age_s: float | None = None
-    problem: str | None = None
-    _exit_status: int = 0
-
-    @property
-    def sentence(self) -> str:
-        if self.age_s is None:
-            return f"{self.job} cannot be restored: {self.problem}"
-        return f"{self.job} would resume from {self.checkpoint}, saved {words.duration(self.age_s)} ago."
-
-
-@dataclass(frozen=True)
-class Standing:
-    holder: Holder
-    checkpoints: tuple[Restorable, ...]
-    run: Run | None
-    """The latest failover or failback, finished or not."""
 
 
 @dataclass(frozen=True)
@@ -83,15 +55,6 @@ class Moved:
     exit_status: int = 0
 
 
-def standing(cluster: Cluster) -> Standing:
-    """It asks only the standby's store."""
-    failover = section_of(cluster)
-    store = open_store(failover.standby.store)
-    held = holder(failover, read_epochs(store))
-    restorable = tuple(_restorable(failover, job.name) for job in failover.standby.jobs)
-    return Standing(held, restorable, executor.latest_run(store))
-
-
 def fail_over(
     cluster: Cluster,
     operator: Operator,
@@ -105,11 +68,11 @@ def fail_over(
     failover, before = section_of(cluster), standing(cluster)
     if lost_at is not None and lost_at > time.time():
         raise InputError("the loss lies in the future", path="--lost-at", hint="Check the time zone.")
-    if _is_settled(before, failover.standby.name):
+    if before.is_settled_at(failover.standby.name):
         return Moved(before.holder, before.checkpoints)
     sign = last_sign_of_life(failover)
     alive = seems_alive(failover) if before.holder.site != failover.standby.name else ()
-    warnings = [*alive, *_doubts_about(lost_at, sign, before.run)]
+    warnings = [*alive, *_doubts_about(lost_at, sign, before.under_way)]
     faults = [each._exit_status for each in before.checkpoints]
     if dry_run and failover.standby.jobs and not failover.standby.via:
         try:
@@ -117,7 +80,7 @@ def fail_over(
         except SpareplanError as error:
             warnings.append(str(error))
             faults.append(error.exit_status)
-    if not _is_open(before.run) and not dry_run:
+    if not before.under_way and not dry_run:
         _refuse_if_pointless(cluster, before)
         for each in before.checkpoints:
             operator.tell(each.sentence)
@@ -141,8 +104,8 @@ def fail_back(
 ) -> Moved:
     """Starts or resumes."""
     failover, before = section_of(cluster), standing(cluster)
-    never_left = before.holder.epoch == 0 and not _is_open(before.run)
-    if never_left or _is_settled(before, failover.primary.name):
+    never_left = before.holder.epoch == 0 and not before.under_way
+    if never_left or before.is_settled_at(failover.primary.name):
         return Moved(before.holder, before.checkpoints)
     given = {"drill": drill, "record": new_id(Drill.FAILBACK, datetime.now(UTC))}
     return _Move(cluster, operator, FAILBACK, dry_run, record).make(before, given, [])
@@ -165,8 +128,8 @@ class _Move:
     def make(self, before: Standing, given: Facts, warnings: list[str]) -> Moved:
         cluster = self.cluster
         store = open_store(section_of(cluster).standby.store)
-        if before.run and _is_open(before.run):
-            warnings += self._about_unfinished(before.run, given)
+        if before.under_way:
+            warnings += self._about_unfinished(before.under_way, given)
         runbook = self._runbook(store, warnings)
         for warning in warnings:
             self.operator.tell(f"warning: {warning}")
@@ -228,21 +191,10 @@ def _concluded(cluster: Cluster, store: Store, run: Run, operator: Operator) -> 
     return Moved(held, (), tuple(problems), run, record, kept.places, exit_status)
 
 
-def _is_open(run: Run | None) -> bool:
-    return run is not None and run.state in _OPEN
-
-
-def _is_settled(before: Standing, site: str) -> bool:
-    """After an abandoned move the site may hold the stores with its jobs stopped, so it may try again."""
-    run = before.run
-    given_up = run is not None and run.state == "abandoned" and run.runbook in (FAILOVER, FAILBACK)
-    return before.holder.site == site and not given_up and not _is_open(run)
-
-
 def _doubts_about(lost_at: float | None, sign: float | None, run: Run | None) -> Iterator[str]:
     if lost_at is None:
         return
-    if run and _is_open(run):
+    if run:
         if not run.given.get("lost_at_stated"):
             yield "--lost-at is ignored, since this run began without it."
         elif abs(run.given["lost_at"] - lost_at) > CLOCKS_S and not run.given.get("drill"):
@@ -260,13 +212,3 @@ def _refuse_if_pointless(cluster: Cluster, before: Standing) -> None:
             path=open_store(section_of(cluster).standby.store).address,
             hint="The primary must copy to this store, with `ckpt sync --run JOB`.",
         )
-
-
-def _restorable(failover: Failover, job: str) -> Restorable:
-    try:
-        manifest = newest([failover.standby.store], Wanted(job))
-    except SpareplanError as error:
-        return Restorable(job, problem=str(error), _exit_status=error.exit_status)
-    return Restorable(
-        job, manifest.name, manifest.step, max(0.0, time.time() - manifest.saved_at.timestamp())
-    )

@@ -1,4 +1,4 @@
-"""`weights` and `haproxy`."""
+"""`weights`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,12 +15,9 @@ from spareplan.cli.ckpt.narration import narrating
 from spareplan.cli.options import DryRun, Json, positive_duration, quantity
 from spareplan.cli.output import note, show
 from spareplan.cli.signals import terminated_like_ctrl_c
-from spareplan.cli.site import ClusterFile, needed_cluster
+from spareplan.cli.site import ClusterFile, needed_serving
 from spareplan.fleet.errors import InputError, SpareplanError
 from spareplan.fleet.units import DAY
-
-if TYPE_CHECKING:
-    from spareplan.spec.serving import Serving
 
 
 @dataclass(frozen=True)
@@ -29,15 +26,7 @@ class TrafficMoved:
     traffic_moved_to: str | None
 
 
-@dataclass(frozen=True)
-class Configured:
-    config: str
-    path: Path | None
-
-
-app = typer.Typer()
-weights = typer.Typer(no_args_is_help=True, help="Keep a service's weights in step at both sites.")
-app.add_typer(weights, name="weights")
+app = typer.Typer(no_args_is_help=True, help="Keep a service's weights in step at both sites.")
 
 Workload = Annotated[str, typer.Argument(metavar="WORKLOAD", help="An inference workload under serving.")]
 Without = Annotated[
@@ -49,7 +38,7 @@ Poll = Annotated[
 ]
 
 
-@weights.command()
+@app.command()
 def publish(
     workload: Workload,
     source: Annotated[Path, typer.Argument(metavar="PATH", help="A model's folder, or one file.")],
@@ -65,7 +54,7 @@ def publish(
     from spareplan.recovery.serving import publishing
     from spareplan.report.serving_text import render_published
 
-    service = _serving(cluster).service(workload)
+    service = needed_serving(cluster).service(workload)
     with narrating() as narrator:
         done = publishing.publish(
             service,
@@ -78,7 +67,7 @@ def publish(
     show(done, render_published, as_json=as_json)
 
 
-@weights.command()
+@app.command()
 def rollback(
     workload: Workload,
     cluster: ClusterFile = None,
@@ -91,13 +80,13 @@ def rollback(
     from spareplan.recovery.serving.publishing import roll_back
     from spareplan.report.serving_text import render_published
 
-    service = _serving(cluster).service(workload)
+    service = needed_serving(cluster).service(workload)
     with narrating() as narrator:
         done = roll_back(service, to=to, without=without, dry_run=dry_run, on_progress=narrator.progress)
     show(done, render_published, as_json=as_json)
 
 
-@weights.command()
+@app.command()
 def follow(
     workload: Workload,
     site: Annotated[
@@ -119,7 +108,7 @@ def follow(
     from spareplan.recovery.serving.following import Follower
     from spareplan.report.serving_text import followed_lines
 
-    service = _serving(cluster).service(workload)
+    service = needed_serving(cluster).service(workload)
     if watch and out_of_turn:
         raise InputError("--out-of-turn would make every rollout an outage", hint="Use it without --watch.")
     with narrating() as narrator:
@@ -138,7 +127,7 @@ def follow(
     raise typer.Exit(state.exit_status)
 
 
-@weights.command()
+@app.command()
 def gate(
     workload: Workload,
     cluster: ClusterFile = None,
@@ -150,7 +139,7 @@ def gate(
     from spareplan.recovery.serving.gate import tend_gate
     from spareplan.report.serving_text import gated_lines
 
-    service = _serving(cluster).service(workload)
+    service = needed_serving(cluster).service(workload)
     if watch:
         _watch(lambda: gated_lines(tend_gate(service)), poll_s, as_json=as_json)
     state = tend_gate(service)
@@ -158,7 +147,7 @@ def gate(
     raise typer.Exit(state.exit_status)
 
 
-@weights.command()
+@app.command()
 def status(
     workload: Annotated[str | None, typer.Argument(metavar="[WORKLOAD]", help="By default all.")] = None,
     cluster: ClusterFile = None,
@@ -168,13 +157,13 @@ def status(
     from spareplan.recovery.serving.status import weights_status
     from spareplan.report.serving_text import render_status
 
-    serving = _serving(cluster)
+    serving = needed_serving(cluster)
     found = weights_status(serving.services if workload is None else (serving.service(workload),))
     show(found, render_status, as_json=as_json)
     raise typer.Exit(found.exit_status)
 
 
-@weights.command()
+@app.command()
 def traffic(
     workload: Workload,
     cluster: ClusterFile = None,
@@ -185,7 +174,7 @@ def traffic(
     """Move traffic to one site, or back, in this machine's HAProxy."""
     from spareplan.recovery.serving.traffic import move_traffic
 
-    service = _serving(cluster).service(workload)
+    service = needed_serving(cluster).service(workload)
     if (to is not None) == back:
         raise InputError("it is not clear where the traffic should go", hint="Give --to SITE, or --back.")
     move_traffic(service, None if to is None else service.site(to))
@@ -195,35 +184,6 @@ def traffic(
         else f"{workload} is served from {to} while it is up."
     )
     show(TrafficMoved(workload, to), lambda _: _say([text]), as_json=as_json)
-
-
-@app.command()
-def haproxy(
-    cluster: ClusterFile = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it here, and make the maps that it needs.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Print or write HAProxy's configuration for the inference workloads."""
-    from spareplan.recovery.serving.haproxy import haproxy_config, write_haproxy_config
-
-    serving = _serving(cluster)
-    config = haproxy_config(serving)
-    if out:
-        write_haproxy_config(serving, out)
-        note(f"Wrote {out}.")
-    note("Run `spareplan weights gate WORKLOAD` before HAProxy starts: it writes the versions to accept.")
-    if as_json or not out:
-        show(Configured(config, out), lambda _: print(config, end=""), as_json=as_json)
-
-
-def _serving(file: Path | None) -> Serving:
-    cluster = needed_cluster(file)
-    if cluster.serving is None:
-        hint = "Add one, with each inference workload's servers at both sites."
-        raise InputError("the cluster file has no serving section", path=cluster.path, hint=hint)
-    return cluster.serving
 
 
 def _say(lines: list[str]) -> None:

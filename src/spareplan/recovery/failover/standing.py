@@ -1,0 +1,78 @@
+"""Where the two sites stand: who holds the work, and what the standby could resume from."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from spareplan.checkpoints.catalog.epoch_records import read_epochs
+from spareplan.checkpoints.restoring.choice import Wanted
+from spareplan.checkpoints.restoring.restore import newest
+from spareplan.checkpoints.stores import open_store
+from spareplan.fleet import words
+from spareplan.fleet.errors import SpareplanError
+from spareplan.recovery.failover.generating import FAILBACK, FAILOVER
+from spareplan.recovery.failover.holding import (
+    Holder,
+    holder,
+    section_of,
+)
+from spareplan.recovery.runbooks import executor
+from spareplan.recovery.runbooks.results import Run
+from spareplan.spec.cluster import Cluster
+from spareplan.spec.failover import Failover
+
+
+@dataclass(frozen=True)
+class Restorable:
+    """A job's newest good copy in the standby's store, by its manifest. Only a restore reads its bytes."""
+
+    job: str
+    checkpoint: str | None = None
+    step: int | None = None
+    age_s: float | None = None
+    problem: str | None = None
+    _exit_status: int = 0
+
+    @property
+    def sentence(self) -> str:
+        if self.age_s is None:
+            return f"{self.job} cannot be restored: {self.problem}"
+        return f"{self.job} would resume from {self.checkpoint}, saved {words.duration(self.age_s)} ago."
+
+
+@dataclass(frozen=True)
+class Standing:
+    holder: Holder
+    checkpoints: tuple[Restorable, ...]
+    run: Run | None
+    """The latest failover or failback, finished or not."""
+
+    @property
+    def under_way(self) -> Run | None:
+        return self.run if self.run and self.run.state in ("unfinished", "waiting", "failed") else None
+
+    def is_settled_at(self, site: str) -> bool:
+        """After an abandoned move the site may hold the stores with its jobs stopped, so it may try again."""
+        run = self.run
+        given_up = run is not None and run.state == "abandoned" and run.runbook in (FAILOVER, FAILBACK)
+        return self.holder.site == site and not given_up and not self.under_way
+
+
+def standing(cluster: Cluster) -> Standing:
+    """It asks only the standby's store."""
+    failover = section_of(cluster)
+    store = open_store(failover.standby.store)
+    held = holder(failover, read_epochs(store))
+    restorable = tuple(_restorable(failover, job.name) for job in failover.standby.jobs)
+    return Standing(held, restorable, executor.latest_run(store))
+
+
+def _restorable(failover: Failover, job: str) -> Restorable:
+    try:
+        manifest = newest([failover.standby.store], Wanted(job))
+    except SpareplanError as error:
+        return Restorable(job, problem=str(error), _exit_status=error.exit_status)
+    return Restorable(
+        job, manifest.name, manifest.step, max(0.0, time.time() - manifest.saved_at.timestamp())
+    )
