@@ -1,4 +1,4 @@
-"""The engine, the pause switch and the policy that a site's flags and file come to."""
+"""The engine, the pause switch, the noticeboard and the policy that a site's flags and file come to."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from spareplan.cli.site import Site
 
 if TYPE_CHECKING:
     from spareplan.control.controller.pause import Switch
+    from spareplan.control.responding.noticeboard import Noticeboard
     from spareplan.engines.steering import Engine
     from spareplan.spec.cluster import Cluster
     from spareplan.spec.defrag import DefragPolicy
@@ -28,6 +29,17 @@ def pause_of(site: Site) -> Switch:
 
         return SharedPause(connect(site))
     return Pause(site.journal_path)
+
+
+def noticeboard_of(site: Site) -> Noticeboard:
+    from spareplan.control.responding.noticeboard import NoticeFile
+
+    if site.engine == "kubernetes":
+        from spareplan.cli.on_kubernetes import connect
+        from spareplan.engines.kubernetes.steering import SharedNoticeboard
+
+        return SharedNoticeboard(connect(site))
+    return NoticeFile(site.journal_path)
 
 
 def engine_of(site: Site) -> Engine:

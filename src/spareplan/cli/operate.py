@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.engines import defrag_policy, engine_of, pause_of
+from spareplan.cli.engines import defrag_policy, engine_of, noticeboard_of, pause_of
 from spareplan.cli.options import Json
 from spareplan.cli.output import note, show
 from spareplan.cli.site import ClusterFile, EngineName, Site, cluster_if_any, find_site
@@ -27,8 +27,8 @@ def status(cluster: ClusterFile = None, engine: EngineName = None, as_json: Json
     from spareplan.report import status_text
 
     site = find_site(cluster, engine)
-    paused = pause_of(site).is_on()
-    result = status_of(engine_of(site).observe(), site.cluster, site.engine, paused=paused)
+    paused, drilled = pause_of(site).is_on(), noticeboard_of(site).read()
+    result = status_of(engine_of(site).observe(), site.cluster, site.engine, paused=paused, drilled=drilled)
     show(result, status_text.render, as_json=as_json)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from spareplan.control.controller.loop import Controller
     from spareplan.control.controller.pause import Switch
     from spareplan.control.replica.loop import Replica
+    from spareplan.control.responding.noticeboard import Noticeboard
     from spareplan.engines.responding import Responder
     from spareplan.journal.writer import Journal
     from spareplan.spec.defrag import DefragPolicy
@@ -36,6 +37,7 @@ class _Parts:
     controller: Controller | Replica
     responder: Responder
     pause: Switch | None = None
+    noticeboard: Noticeboard | None = None
     in_charge: Callable[[], bool] = lambda: True
 
 
@@ -102,11 +104,12 @@ def _parts(
     if site.engine == "kubernetes":
         from spareplan.cli import on_kubernetes
         from spareplan.engines.kubernetes.responding import KubernetesResponder
-        from spareplan.engines.kubernetes.steering import SharedPause
+        from spareplan.engines.kubernetes.steering import SharedNoticeboard, SharedPause
 
         cluster = on_kubernetes.connect(site, act=apply)
         with on_kubernetes.replica(cluster, journal, policy, _log, interval_s, probes) as replica:
-            yield _Parts(replica, KubernetesResponder(cluster), SharedPause(cluster), replica.is_in_charge)
+            switches = SharedPause(cluster), SharedNoticeboard(cluster)
+            yield _Parts(replica, KubernetesResponder(cluster), *switches, replica.is_in_charge)
         return
     if probes:
         raise InputError("--probes is for Kubernetes", hint="The dashboard answers /healthz too.")
@@ -144,7 +147,7 @@ def _keep_serving(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     rules = load_rules(site.cluster.health.rules if site.cluster else None)
-    live = Live(site.cluster, site.engine, journal, rules, parts.pause)
+    live = Live(site.cluster, site.engine, journal, rules, parts.pause, parts.noticeboard)
     with (
         serving(live, listen, token_file, interval_s=interval_s, log=_log) as url,
         responding(live, parts.responder, _log, interval_s, parts.in_charge),

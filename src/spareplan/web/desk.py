@@ -94,13 +94,16 @@ class Desk:
     def look(self) -> Sight:
         with self._lock:
             known, now = self.live.known(), time.time()
-            status = self._status_of(known.seen, known.paused) if known.seen else None
+            status = self._status_of(known.seen, known) if known.seen else None
             racks = self._racks_of(status, faulty_nodes(known.stories)) if status else ()
         return Sight(now, known, self._summary(known, now, status, racks), status, racks)
 
-    def _status_of(self, seen: Observation, paused: bool) -> Status:
+    def _status_of(self, seen: Observation, known: Known) -> Status:
+        live, paused = self.live, known.paused
         if self._status is None or self._status[0] is not seen or self._status[1] != paused:
-            status = status_of(seen, self.live.cluster, self.live.engine, paused=paused, planned=self.plan)
+            status = status_of(
+                seen, live.cluster, live.engine, paused=paused, drilled=known.drilled, planned=self.plan
+            )
             self._status = (seen, paused, status)
         return self._status[2]
 

@@ -2,11 +2,13 @@
 
 import json
 import re
+import time
 import urllib.request
 
 import pytest
 
-from tests.control.responding.serving import TOKEN, Serve, cdu
+from spareplan.control.responding.noticeboard import NoticeFile
+from tests.control.responding.serving import TOKEN, Serve, alert, cdu
 from tests.control.responding.units import UnitInTheLab
 from tests.control.supervisor.stages import SlurmStage
 from tests.labs.facility import UNIT
@@ -111,6 +113,24 @@ def test_a_fault_in_prometheus_drains_a_node_and_a_leak_from_alertmanager_a_rack
 
     serve.wait(lambda: set(serve.out()) == {"r1n07", *(f"r2n{n:02d}" for n in range(1, 19))}, "the drains")
     serve.wait(lambda: b"The engine has no rack rack9" in b"".join(webhook.posted), "word of the wrong rack")
+
+
+def test_a_drilled_unit_drains_nothing_until_its_notice_lapses_and_other_faults_are_met(
+    on_local, cooling_unit
+):
+    cooling_unit.repair_pump()
+    cooling_unit.set_reading("SupplyPressurekPa", 20)
+    board = NoticeFile(on_local.journal_path)
+    board.post("cdu1", time.time() + 50)
+    serve = Serve(on_local, facility=cdu(cooling_unit.url))
+    serve.wait(lambda: re.search(rb"source_read_timestamp_seconds.*cdu1", serve.get("metrics")), "a poll")
+
+    serve.alert(alert("inspect", node="r2n01"))
+    assert serve.wait(serve.out, "the drain").keys() == {"r2n01"}
+    assert b"A drill has switched CDU cdu1 off" in serve.get("api/v1/status")
+
+    board.post("cdu1", time.time() - 60)
+    serve.wait(lambda: len(serve.out()) == 19, "the rack to drain")
 
 
 def test_neither_a_hung_engine_nor_a_hung_source_nor_a_dead_receiver_holds_back_a_checkpoint(

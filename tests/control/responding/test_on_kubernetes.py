@@ -11,7 +11,7 @@ from spareplan.engines.kubernetes import names
 from spareplan.engines.kubernetes.api import Api, path
 from spareplan.engines.kubernetes.cluster import KubeCluster
 from spareplan.engines.kubernetes.responding import KubernetesResponder
-from spareplan.engines.kubernetes.steering import SharedPause
+from spareplan.engines.kubernetes.steering import SharedNoticeboard, SharedPause
 from spareplan.health.rules.loading import load_rules
 from spareplan.journal.writer import Journal
 from spareplan.spec.loading import load_cluster
@@ -74,6 +74,16 @@ def test_a_rack_is_drained_as_one_despite_other_writers_so_a_slice_leaves_it_in_
     train.running(without=[it.name for it in rack])
     assert train.event("Move")
     assert "Swap" not in dict(train.events())
+
+
+def test_two_drills_notices_stand_side_by_side_in_the_cluster(kubernetes):
+    policy = load_cluster(kubernetes.cluster_file()).kubernetes
+    one, other = (SharedNoticeboard(KubeCluster(kubernetes.api, policy, None, print)) for _ in range(2))
+    one.post("east", 5.0)
+    other.post("west", 6.0)
+    assert one.read() == {"east": 5, "west": 6}
+    one.post("east", None)
+    assert other.read() == {"west": 6}
 
 
 def test_a_reason_does_not_outlive_its_cordon_so_a_later_one_is_the_admin_s(kubernetes):

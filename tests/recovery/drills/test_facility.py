@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from spareplan.control.controller.pause import Pause
+from spareplan.control.responding.noticeboard import NoticeFile
 from spareplan.fleet.errors import InputError
 from spareplan.journal.places import journal_path, state_folder
+from spareplan.recovery.drills import notice
 from spareplan.recovery.drills.readings import spells
 from spareplan.recovery.runbooks.executor import DeclinedError
 from tests.labs.facility import UNIT, CoolingUnit, serving
@@ -36,6 +37,10 @@ def cdus(site, cooling_unit, shared_data):
         listed = [unit("east", cooling_unit.url + UNIT), unit("west", backup.url + UNIT)]
         site.describe(facility={"cdus": listed}, health={"mode": "act"})
         yield cooling_unit, backup
+
+
+def notices():
+    return NoticeFile(journal_path(state_folder())).read()
 
 
 def set_readings(cdu, **values):
@@ -105,11 +110,13 @@ def test_a_checklist_needs_the_clusters_name_and_a_terminal(site):
     assert site.cli("history", "--json").json["records"] == []
 
 
-def test_the_cooling_drill_pauses_serve_and_records_the_coolant(site, cdus):
-    (east, west), pause = cdus, Pause(journal_path(state_folder()))
+def test_the_cooling_drill_keeps_up_a_notice_for_serve_and_records_the_coolant(site, cdus, monkeypatch):
+    east, west = cdus
+    monkeypatch.setattr(notice, "_RENEW_EVERY_S", 0.05)
 
     def switch_off():
-        assert pause.is_on()
+        first = notices()["east"]
+        wait_until(lambda: notices()["east"] > first, "the notice to be renewed")
         set_readings(east, FlowLitersPerMinute=0, SupplyPressurekPa=0)
 
     hands = {
@@ -118,8 +125,7 @@ def test_the_cooling_drill_pauses_serve_and_records_the_coolant(site, cdus):
         "Switch east back": lambda: set_readings(east, FlowLitersPerMinute=42, SupplyPressurekPa=103),
     }
     record = site.run("cooling", hands, harm="cluster").record
-    assert "`serve` is paused for the whole cluster" in site.told[0]
-    assert (record.outcome, pause.is_on()) == ("passed", False), record.summary
+    assert (record.outcome, notices()) == ("passed", {}), record.summary
     assert record.units[0].figures["least_flow_l_per_min"] == 0
     assert record.units[1].figures == {
         "least_flow_l_per_min": 42,
@@ -131,11 +137,12 @@ def test_the_cooling_drill_pauses_serve_and_records_the_coolant(site, cdus):
 
 
 def test_a_limit_crossed_by_the_other_unit_lets_serve_act_at_once(site, cdus):
-    (_, west), pause = cdus, Pause(journal_path(state_folder()))
+    _, west = cdus
 
     def overheat():
+        assert notices()
         set_readings(west, SupplyTemperatureCelsius=55)
-        wait_until(lambda: not pause.is_on(), "serve to be resumed")
+        wait_until(lambda: not notices(), "the notice to come down")
         return False
 
     assert site.run("cooling", {"take over": overheat}, harm="cluster").record.outcome == "failed"
@@ -157,12 +164,17 @@ def test_an_idle_unit_is_no_fault_until_it_fails_to_take_over(site, cdus):
     assert (record.steps[0].status, "CDU west has not taken over" in record.summary) == ("done", True)
 
 
-def test_ctrl_c_abandons_a_drill_and_somebody_elses_pause_stays(site, cdus):
+def test_ctrl_c_abandons_a_drill_and_takes_its_notice_down(site, cdus):
     def interrupt():
+        assert notices()
         raise KeyboardInterrupt
 
-    pause = Pause(journal_path(state_folder()))
-    for paused in (False, True):
-        result = site.run("cooling", {"east off": interrupt}, harm="cluster")
-        assert (result.record.outcome, result.exit_status, pause.is_on()) == ("abandoned", 130, paused)
-        pause.turn_on()
+    result = site.run("cooling", {"east off": interrupt}, harm="cluster")
+    assert (result.record.outcome, result.exit_status, notices()) == ("abandoned", 130, {})
+
+
+def test_a_unit_that_nothing_backs_up_is_excused_nothing(site, cdus):
+    site.describe(facility={"cdus": [unit("east", cdus[0].url + UNIT)]}, health={"mode": "act"})
+    seen = []
+    site.run("cooling", {"east off": lambda: bool(seen.append(notices()))}, harm="cluster")
+    assert seen == [{}]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from spareplan.engines.moves import Move
 from spareplan.engines.steering import Observation
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import VERSION, Job, JobState, Node, NodeState, Snapshot
+from spareplan.health.drilled import switched_off
 from spareplan.placement.place import BlockedBy, Placed, place
 from spareplan.placement.room import Room, rooms
 from spareplan.spec.cluster import Cluster
@@ -59,10 +60,20 @@ class Status:
 
 
 def status_of(
-    seen: Observation, cluster: Cluster | None, engine: str, *, paused: bool, planned: Plan | None = None
+    seen: Observation,
+    cluster: Cluster | None,
+    engine: str,
+    *,
+    paused: bool,
+    drilled: Mapping[str, float] | None = None,
+    planned: Plan | None = None,
 ) -> Status:
     """`planned` is the cluster's plan, for a caller that has it already."""
     snapshot, notes, plan = seen.snapshot, list(seen.notes), None
+    notes += [
+        f"A drill has switched CDU {unit} off, so its flow, pressure and temperature drain no racks."
+        for unit in switched_off(drilled or {}, seen.at)
+    ]
     if cluster is not None:
         from spareplan.planning.plan import make_plan
 

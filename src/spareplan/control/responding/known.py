@@ -61,6 +61,8 @@ class Known:
     acting: bool = False
     """Whether the cluster file lets health responses act, pause aside."""
     paused: bool = False
+    drilled: Mapping[str, float] = field(default_factory=dict)
+    """The notices of cooling drills, as they were last read."""
     findings: tuple[Finding, ...] = ()
     """A subject that has none is unknown."""
     stories: tuple[Story, ...] = ()

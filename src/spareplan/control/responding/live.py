@@ -12,6 +12,7 @@ from spareplan.control.controller.pause import Pause, Switch
 from spareplan.control.kit import shelf
 from spareplan.control.responding.history import BREAKER_RESET
 from spareplan.control.responding.known import Known
+from spareplan.control.responding.noticeboard import Noticeboard, NoticeFile
 from spareplan.fleet.errors import InputError, UnreachableError, quoted, suggest
 from spareplan.fleet.snapshot import NodeState
 from spareplan.formats.alertmanager import parse_webhook
@@ -37,8 +38,9 @@ class Live:
         journal: Journal,
         rules: Rules,
         pause: Switch | None = None,
+        noticeboard: Noticeboard | None = None,
     ) -> None:
-        """`pause` is a switch that the engine keeps, in place of the file beside the journal."""
+        """`pause` and `noticeboard` are those that the engine keeps, in place of files beside the journal."""
         self.cluster, self.engine, self.journal, self.rules = cluster, engine, journal, rules
         self.board = Board(rules)
         self.news = threading.Event()
@@ -48,8 +50,9 @@ class Live:
         self.restock: Callable[[], None] = lambda: None
         self.cooling_units = tuple(unit.name for unit in cluster.facility.cdus) if cluster else ()
         self.pause = pause or Pause(journal.database.path)
+        self.noticeboard = noticeboard or NoticeFile(journal.database.path)
         self._lock = threading.Lock()
-        self._known = Known()
+        self._known = Known(drilled={} if noticeboard else self.noticeboard.read())
 
     def known(self) -> Known:
         """An engine's switch could hang, so it is shown as it was last read."""
@@ -60,6 +63,9 @@ class Live:
     def publish(self, **changes: Any) -> None:
         with self._lock:
             self._known = replace(self._known, **changes)
+
+    def read_switches(self) -> None:
+        self.publish(paused=self.pause.is_on(), drilled=self.noticeboard.read())
 
     def node_names(self) -> tuple[str, ...]:
         """The engine's, or until it has answered the cluster file's."""

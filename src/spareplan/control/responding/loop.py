@@ -29,6 +29,7 @@ from spareplan.health.deciding.incidents import Status
 from spareplan.health.deciding.nodes import BREAKER
 from spareplan.health.deciding.situation import Situation, allowance
 from spareplan.health.deciding.steps import Act, Checkpoint, Drain, Move, Notify, Record, Resume, Run, Step
+from spareplan.health.drilled import excusing, switched_off
 from spareplan.health.findings import Action, Kind
 from spareplan.health.marks import read_mark
 
@@ -98,7 +99,7 @@ class HealthLoop:
             snapshot = sight.seen.snapshot
             jobs = tuple(replace(job, preemptible=job.id in sight.savers) for job in snapshot.jobs)
             self._adapted = sight, replace(snapshot, jobs=jobs)
-        findings = self._live.board.findings(now)
+        findings = excusing(self._live.board.findings(now), switched_off(self._live.known().drilled, now))
         return Situation(
             now=now,
             snapshot=self._adapted[1],

@@ -76,7 +76,7 @@ def responding(
         every(
             "The list of sources", _BOOKS_S, lambda: live.publish(sources=tuple(it.state for it in pollers))
         )
-        every("Reading the pause", _BOOKS_S, lambda: live.publish(paused=live.pause.is_on()))
+        every("Reading the pause", _BOOKS_S, live.read_switches)
         every("Keeping alerts", _BOOKS_S, hearsay.keep)
         lookout.has_tried.wait(_FIRST_LOOK_S)
         every("The watch for hung jobs", interval_s, JobWatch(live, settings, lookout).judge)

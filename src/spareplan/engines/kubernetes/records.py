@@ -78,6 +78,8 @@ class Moves:
     """For a run that must save at once, by its key: the request's serial, and the generation meant."""
     evacuated: Mapping[str, int] = field(default_factory=dict)
     """For a run that must leave failing racks, the newest allocation that must go."""
+    drilled: Mapping[str, float] = field(default_factory=dict)
+    """For a CDU that a drill has switched off, when it last said so."""
     version: int = VERSION
 
     def at(self, now: float) -> tuple[Move, ...]:

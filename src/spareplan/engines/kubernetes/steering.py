@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from spareplan.engines.kubernetes.api import path
@@ -125,6 +125,23 @@ class SharedPause:
 
     def turn_off(self) -> None:
         self._cluster.edit_moves(lambda moves: replace(moves, paused=False))
+
+
+class SharedNoticeboard:
+    """Kept in the cluster, since a drill runs on another machine than the replicas."""
+
+    def __init__(self, cluster: KubeCluster) -> None:
+        self._cluster = cluster
+
+    def read(self) -> Mapping[str, float]:
+        return self._cluster.moves()[0].drilled
+
+    def post(self, unit: str, at: float | None) -> None:
+        def edited(moves: Moves) -> Moves:
+            others = {name: at for name, at in moves.drilled.items() if name != unit}
+            return replace(moves, drilled=others if at is None else {**others, unit: at})
+
+        self._cluster.edit_moves(edited)
 
 
 def _ended(moves: Moves, is_over: Callable[[Move], bool]) -> Moves:

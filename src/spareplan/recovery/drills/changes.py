@@ -79,19 +79,6 @@ class ProcessStarted:
 
 
 @dataclass(frozen=True)
-class ServePaused:
-    engine: SiteEngine
-    kind: Literal["pause"] = "pause"
-
-    def undo(self, cluster: Cluster, wait: Wait) -> str:
-        self.engine.pause(cluster).turn_off()
-        return "`serve` acts on faults again."
-
-    def __str__(self) -> str:
-        return "run `spareplan serve --resume`"
-
-
-@dataclass(frozen=True)
 class TrafficMoved:
     service: str
     kind: Literal["traffic"] = "traffic"
@@ -125,7 +112,7 @@ class RoutesMoved:
         return "point DNS and BGP back at the primary"
 
 
-Change = NodeOut | JobStarted | ProcessStarted | ServePaused | TrafficMoved | RoutesMoved
+Change = NodeOut | JobStarted | ProcessStarted | TrafficMoved | RoutesMoved
 
 
 def route_steps(cluster: Cluster, to: Side) -> tuple[Step, ...]:

@@ -1,4 +1,4 @@
-"""What drills ask of the site's engine: to take a node out and back, and to pause `serve`."""
+"""What drills ask of the site's engine: to take a node out and back, and to leave `serve` a notice."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spareplan.control.controller.pause import Pause, Switch
+from spareplan.control.responding.noticeboard import Noticeboard, NoticeFile
 from spareplan.engines.local.cluster import PretendCluster
 from spareplan.engines.local.responding import LocalResponder
 from spareplan.engines.responding import Responder
@@ -55,12 +55,12 @@ class SiteEngine:
             return False
         return bool(self._responder(cluster).resume([node]))
 
-    def pause(self, cluster: Cluster) -> Switch:
+    def noticeboard(self, cluster: Cluster) -> Noticeboard:
         if self.name == "kubernetes":
-            from spareplan.engines.kubernetes.steering import SharedPause
+            from spareplan.engines.kubernetes.steering import SharedNoticeboard
 
-            return SharedPause(on_kubernetes(cluster))
-        return Pause(journal_path(self.state_dir, rehearsal=self.name == "local"))
+            return SharedNoticeboard(on_kubernetes(cluster))
+        return NoticeFile(journal_path(self.state_dir, rehearsal=self.name == "local"))
 
     def _responder(self, cluster: Cluster) -> Responder:
         if self.name == "kubernetes":

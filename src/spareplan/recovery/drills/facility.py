@@ -1,24 +1,24 @@
 """The power and cooling drills: checklists for people, while Spareplan reads the UPS or the CDUs.
 
 `serve` acts through a power drill: it has jobs save, and drains only if the generators do not start.
-It would drain the racks of a stopped CDU within seconds, so a cooling drill pauses it, until the first alarm.
+It would drain the racks of a stopped CDU within seconds, so a cooling drill leaves it a notice of that one
+unit, until the first alarm.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, SpareplanError, quoted, suggest
 from spareplan.fleet.units import MINUTE
 from spareplan.health.findings import Kind
 from spareplan.health.rules.loading import load_rules
-from spareplan.recovery.drills.changes import ServePaused
 from spareplan.recovery.drills.engines import SiteEngine
 from spareplan.recovery.drills.facility_verdicts import cooling_verdict, is_disturbed, power_verdict
+from spareplan.recovery.drills.notice import Notice
 from spareplan.recovery.drills.request import Exercise, PlainAction, Request
-from spareplan.recovery.drills.undoing import Changes
 from spareplan.recovery.drills.watching import Watch, Watched
 from spareplan.recovery.runbooks.actions import Context, Facts
 from spareplan.recovery.runbooks.facts import literal
@@ -30,14 +30,10 @@ Tell = Callable[[str], None]
 _SETTLES_WITHIN_S = 15 * MINUTE
 _UNFIT = frozenset({"ups-warning"})
 """Such as a bypass or a worn battery, with which an open feed would drop the load."""
-_UNGUARDED = (
-    ". Meanwhile `serve` is paused for the whole cluster: a fault in any rack gets advice only, "
-    "so somebody must watch the alarms"
-)
 _PREPARE = "Tell whoever is on call, and check that every job has a recent checkpoint."
 
 
-def power(cluster: Cluster, request: Request, changes: Changes, tell: Tell) -> Exercise:
+def power(cluster: Cluster, request: Request, tell: Tell) -> Exercise:
     units = [Watched(unit, Kind.UPS) for unit in _chosen(cluster.facility.ups, request.units)]
     names, undo = ", ".join(each.unit.name for each in units), "Close the utility feed again now."
     rules = load_rules(cluster.health.rules)
@@ -63,7 +59,7 @@ def power(cluster: Cluster, request: Request, changes: Changes, tell: Tell) -> E
     )
 
 
-def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) -> Exercise:
+def cooling(cluster: Cluster, request: Request, tell: Tell) -> Exercise:
     if len(request.units) > 1:
         raise InputError("a cooling drill switches off one unit", hint="Give --unit once.")
     unit = _chosen(cluster.facility.cdus, request.units)[0]
@@ -73,25 +69,30 @@ def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) ->
         Watched(unit, Kind.CDU, may_stop=covered),
         *(Watched(each, Kind.CDU, backs_up=covered) for each in others),
     ]
-    engine = SiteEngine(request.engine, request.state_dir)
+    notice, excused = Notice(unit.name, tell), covered and cluster.health.act
 
     def abort(why: str) -> None:
         tell(f"ABORT. {why} Switch {unit.name} back on now.")
-        with suppress(SpareplanError):  # The drill's end tries again, and reports it.
-            changes.undo()
+        notice.take_down()
 
-    def pause(_: Context) -> Facts:
-        switch = engine.pause(cluster)
-        if paused := not switch.is_on() and not any(each.crossings for each in units):
-            with changes.making(ServePaused(engine)):
-                switch.turn_on()
-        return {"paused": paused}
+    def tell_serve(_: Context) -> Facts:
+        if excused:
+            notice.put_up(SiteEngine(request.engine, request.state_dir).noticeboard(cluster))
+        return {"excused": excused}
+
+    @contextmanager
+    def watched() -> Iterator[None]:
+        try:
+            with watch.running():
+                yield
+        finally:
+            notice.take_down()
 
     watch = Watch(units, load_rules(cluster.health.rules), tell, abort)
-    pausing = PlainAction(
-        "pause-serve", "Pause `serve` for every rack, until the drill ends or its units cross a limit", pause
+    telling = PlainAction(
+        "tell-serve", f"Have `serve` drain no racks just because {unit.name} stops", tell_serve
     )
-    serve = " Check that `spareplan status`, where `serve` runs, shows it paused." * cluster.health.act
+    serve = " Check that `spareplan status`, where `serve` runs, names this drill." * excused
     which = f"one unit of {unit.name}" if unit.count > 1 else unit.name
     checklist = {
         "prepare": f"{_PREPARE} Stand by {which}, to switch it back on within a minute.{serve}",
@@ -99,16 +100,15 @@ def cooling(cluster: Cluster, request: Request, changes: Changes, tell: Tell) ->
         "hold": "See that the other units take over, and wait until the temperatures are level.",
         "switch-on": f"Switch {which} back on.",
     }
-    paused = [Step(pausing.name, Call(pausing.name))] if cluster.health.act else []
     alone = "" if covered or unit.count > 1 else ", and the file lists no other unit for all of its racks"
     return Exercise(
-        _steps(request, [*paused, *_manual(checklist)]),
-        [*_actions(watch), pausing],
+        _steps(request, [Step(telling.name, Call(telling.name))] * excused + _manual(checklist)),
+        [*_actions(watch), telling],
         lambda _: cooling_verdict(units),
         cluster.sites.primary.name if cluster.sites else None,
-        harm=f"has {which} switched off under load{alone}{_UNGUARDED * cluster.health.act}",
+        harm=f"has {which} switched off under load{alone}",
         if_stopped=f"Make sure that {unit.name} is on.",
-        watch=watch.running,
+        watch=watched,
     )
 
 
@@ -148,7 +148,7 @@ def _actions(watch: Watch) -> list[PlainAction]:
         watch.fresh(context.wait)
         while any(is_disturbed(each, -1) for each in watch.polled):
             watch.fresh(context.wait)
-        # By then `serve` has polled them too, and holds no fault that it would act on once it is resumed.
+        # By then `serve` has polled them too, and holds no fault that it would act on without the notice.
         watch.fresh(context.wait)
         watch.fresh(context.wait)
         return {}

@@ -58,9 +58,9 @@ def prepare(cluster: Cluster, request: Request, changes: Changes, tell: Callable
         case Drill.NODE_SWAP:
             return swapping.exercise(cluster, request, changes)
         case Drill.POWER:
-            return facility.power(cluster, request, changes, tell)
+            return facility.power(cluster, request, tell)
         case Drill.COOLING:
-            return facility.cooling(cluster, request, changes, tell)
+            return facility.cooling(cluster, request, tell)
         case Drill.STANDBY_NETWORK:
             return networking.exercise(cluster, request, changes)
         case Drill.LOSE_ZONE:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from spareplan.control.responding.settings import access_of
 from spareplan.fleet.errors import SpareplanError
+from spareplan.health.drilled import OF_A_STOPPED_UNIT
 from spareplan.health.fetching.facility import Nut, Redfish
 from spareplan.health.findings import Action, Finding, Kind, Subject
 from spareplan.health.judging.cooling import CoolingHistory
@@ -19,7 +20,6 @@ from spareplan.recovery.drills.readings import FLOW, Reading, cdu_reading, ups_r
 from spareplan.spec.facility import Equipment
 
 _ON_BATTERY = "on-battery"
-_OF_A_STOPPED_UNIT = frozenset({"pump-failed", "coolant-critical", "pressure-low", "flow-low", "coolant-hot"})
 _OF_AN_IDLE_UNIT = frozenset({"pressure-low", "flow-low", "cooling-critical"})
 _POLLS_MISSED = 3
 
@@ -142,5 +142,5 @@ class Watch:
         if finding.rule == _ON_BATTERY:
             return on_battery_s > self._rules[_ON_BATTERY].hold_s
         return finding.action is Action.EVACUATE and not (
-            watched.may_stop and finding.rule in _OF_A_STOPPED_UNIT
+            watched.may_stop and finding.rule in OF_A_STOPPED_UNIT
         )

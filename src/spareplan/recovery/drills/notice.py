@@ -1,0 +1,47 @@
+"""Keeps up the notice that a CDU is switched off on purpose, for as long as the drill is well."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from spareplan.control.responding.noticeboard import Noticeboard
+from spareplan.fleet.errors import SpareplanError
+from spareplan.health.drilled import NOTICE_LASTS_S
+
+_RENEW_EVERY_S = NOTICE_LASTS_S / 6
+
+
+class Notice:
+    def __init__(self, unit: str, tell: Callable[[str], None]) -> None:
+        self._unit, self._tell = unit, tell
+        self._lock, self._over = threading.Lock(), threading.Event()
+        self._board: Noticeboard | None = None
+
+    def put_up(self, board: Noticeboard) -> None:
+        with self._lock:
+            if self._over.is_set():
+                raise SpareplanError("the drill has been aborted")
+            self._board = board
+            board.post(self._unit, time.time())
+        threading.Thread(target=self._renew, daemon=True).start()
+
+    def take_down(self) -> None:
+        """For good. Any thread may call it, at any time."""
+        self._over.set()
+        with self._lock:
+            self._post(None, "`serve` acts on its faults again within a minute")
+            self._board = None
+
+    def _renew(self) -> None:
+        while not self._over.wait(_RENEW_EVERY_S):
+            with self._lock:
+                self._post(time.time(), "if that lasts a minute, `serve` drains its racks")
+
+    def _post(self, at: float | None, otherwise: str) -> None:
+        try:
+            if self._board:
+                self._board.post(self._unit, at)
+        except SpareplanError as error:
+            self._tell(f"The notice of {self._unit} could not be written, so {otherwise}: {error}")

@@ -1,0 +1,35 @@
+import pytest
+
+from spareplan.control.responding.noticeboard import NoticeFile
+from spareplan.health.drilled import OF_A_STOPPED_UNIT, excusing, switched_off
+from spareplan.health.findings import Kind, Subject
+from spareplan.health.rules.loading import load_rules
+
+RULES, EAST = load_rules(None), Subject(Kind.CDU, "east")
+
+
+def test_a_notice_holds_for_a_minute_either_side_of_its_time():
+    notices = {"old": 940, "fresh": 941, "ahead": 1059, "far ahead": 1060, "nan": float("nan")}
+    assert switched_off(notices, 1000) == ["fresh", "ahead"]
+
+
+def test_only_the_stop_of_the_drilled_unit_is_excused():
+    stop = [RULES[rule].found(EAST, "seen") for rule in OF_A_STOPPED_UNIT]
+    others = [
+        RULES["leak"].found(EAST, "seen"),
+        RULES["flow-low"].found(Subject(Kind.CDU, "west"), "seen"),
+        RULES["flow-low"].found(Subject(Kind.RACK, "east"), "seen"),
+    ]
+    assert {it.action for it in stop} == {"evacuate"}
+    assert {it.action for it in excusing(stop, ["east"])} == {"record"}
+    assert excusing(others, ["east"]) == others
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\xff", b"[]", b'{"drilled": {"east": "soon"}}', b'{"drilled": {"east": 1}, "version": 2}'],
+)
+def test_a_damaged_or_newer_notice_excuses_nothing(tmp_path, content):
+    board = NoticeFile(tmp_path / "journal.sqlite")
+    board.path.write_bytes(content)
+    assert board.read() == {}
