@@ -173,6 +173,11 @@ def test_skipped_rows_are_counted_by_reason_with_their_first_line(read):
     }
 
 
+def test_a_row_of_several_nodes_is_one_row_whether_it_is_read_or_skipped(read):
+    log = read(HEADER + "a,1,2,x\nb,3,4,x\nn[1-8],soon,6,x\n")
+    assert (log.rows, [(each.rows, each.first_line) for each in log.skipped]) == (3, [(1, 4)])
+
+
 def test_a_forgotten_end_is_noted(read):
     assert any("first on line 2" in note for note in read(HEADER + "a,1,,x\na,5,6,x\n").notes)
 

@@ -91,11 +91,11 @@ class Faults:
 
 def read_faults(path: Path, options: LogOptions) -> Faults:
     style = _given_style(options)
-    table, on_names = one_node_a_row(read_table(path, _layout(options), sheet=options.sheet))
+    table, origins, on_names = one_node_a_row(read_table(path, _layout(options), sheet=options.sheet))
     node = labels_of(table.column("node"))
     cause = labels_of(table.column("cause" if "cause" in table.cells else "description"), UNKNOWN_CAUSE)
     details = tuple(labels_of(table.cells[role]) for role in ("level", "description") if role in table.cells)
-    sieve = Sieve(len(table))
+    sieve = Sieve(len(table), origins)
     notes = sacctmgr.sift_events(table, node, cause, sieve) if sacctmgr.is_event_report(table) else []
     _sift_rows(table, node, sieve)
     read, start_s, end_s = _read_spans(table, _with_headers(style, table), options)
@@ -194,7 +194,7 @@ def _read_spans(
 def _refuse_mostly_faulty(table: Table, sieve: Sieve) -> None:
     """A fit on what is left of such a file would describe the reader, not the fleet."""
     faulty = [each for each in sieve.left_out if each.faulty]
-    count, sound = sum(each.rows for each in faulty), int(sieve.kept.sum())
+    count, sound = sum(each.rows for each in faulty), sieve.rows_kept
     if count <= sound:
         return
     worst = max(faulty, key=lambda each: each.rows)

@@ -6,6 +6,9 @@ import re
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, quoted
 from spareplan.formats import hostlist
@@ -17,19 +20,19 @@ _QUALIFIED = re.compile(r"([^\W\d][\w-]*)(?:\.[^\W\d][\w-]*){2,}\.?")
 _MOST_ADDED_ROWS = 1_000_000
 
 
-def one_node_a_row(table: Table) -> tuple[Table, list[str]]:
-    """The table with a row for each node under one name, and notes on what that took."""
-    notes = []
+def one_node_a_row(table: Table) -> tuple[Table, NDArray[np.intp] | None, list[str]]:
+    """The table with a row for each node under one name, the row that each came from, and notes."""
+    notes, origins = [], None
     if lists := _lists(table):
         row = next(row for row, cell in enumerate(table.column("node")) if cell in lists)
         notes.append(f"A row that names several nodes counts for each, as on line {table.lines[row]}.")
-        table = _spread(table, lists)
+        table, origins = _spread(table, lists)
     if short := _short_names(table.column("node")):
         name = next(iter(short))
         notes.append(f"Names that differ only by a domain are one node, as {short[name]} and {name}.")
         named = [short.get(cell, cell) for cell in table.column("node")]
         table = replace(table, cells={**table.cells, "node": named})
-    return table, notes
+    return table, origins, notes
 
 
 def _lists(table: Table) -> dict[str, list[str]]:
@@ -57,16 +60,17 @@ def _nodes_in(cell: str) -> list[str]:
     return list(hostlist.expand(listed))
 
 
-def _spread(table: Table, lists: dict[str, list[str]]) -> Table:
+def _spread(table: Table, lists: dict[str, list[str]]) -> tuple[Table, NDArray[np.intp]]:
     cells, overlong = table.column("node"), set(table.overlong)
     pairs = [(row, node) for row, cell in enumerate(cells) for node in lists.get(cell, (cell,))]
     spread = {role: [column[row] for row, _ in pairs] for role, column in table.cells.items()}
-    return replace(
+    table = replace(
         table,
         cells={**spread, "node": [node for _, node in pairs]},
         lines=[table.lines[row] for row, _ in pairs],
         overlong=[index for index, (row, _) in enumerate(pairs) if row in overlong],
     )
+    return table, np.array([row for row, _ in pairs], dtype=np.intp)
 
 
 def _short_names(cells: list[str]) -> dict[str, str]:

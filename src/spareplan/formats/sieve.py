@@ -20,12 +20,22 @@ class LeftOut:
 class Sieve:
     """Which rows are still in. Each row leaves once, under the first reason that applies to it."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, origins: NDArray[np.intp] | None = None) -> None:
+        """`origins` gives each row's number in the file, where some of those were spread over several."""
+        self._origins = origins
         self.kept = np.ones(rows, dtype=np.bool_)
+        self.rows_in_file = self._count(self.kept)
         self.left_out: list[LeftOut] = []
 
     def drop(self, rows: NDArray[np.bool_], reason: str, *, faulty: bool = False) -> None:
         leaving = rows & self.kept
         if leaving.any():
-            self.left_out.append(LeftOut(reason, int(leaving.sum()), int(leaving.argmax()), faulty))
+            self.left_out.append(LeftOut(reason, self._count(leaving), int(leaving.argmax()), faulty))
             self.kept &= ~leaving
+
+    @property
+    def rows_kept(self) -> int:
+        return self._count(self.kept)
+
+    def _count(self, rows: NDArray[np.bool_]) -> int:
+        return int(rows.sum()) if self._origins is None else len(np.unique(self._origins[rows]))

@@ -61,7 +61,7 @@ def _log_of(faults: Faults, nodes: int, options: LogOptions, watched: Window | N
     began = sieve.kept & faults.starts & (start_s >= window.opens_s)
     return FaultLog(
         outages=outages,
-        rows=len(faults.lines),
+        rows=sieve.rows_in_file,
         faults_by_cause=_count(faults.cause, began),
         skipped=tuple(
             Skipped(each.reason, each.rows, faults.lines[each.first_row]) for each in sieve.left_out
