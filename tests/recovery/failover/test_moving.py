@@ -14,9 +14,11 @@ import pytest
 from spareplan.checkpoints.fencing.takeover import take_over
 from spareplan.checkpoints.restoring.restore import restore
 from spareplan.checkpoints.stores import open_store
+from spareplan.fleet.errors import UnreachableError
 from spareplan.history.drill_records import read_records
 from spareplan.recovery.failover import arriving, jobs
 from spareplan.recovery.failover.detached import SPAREPLAN
+from spareplan.recovery.failover.errands import Errand
 from spareplan.recovery.runbooks.executor import abandon, execute
 from spareplan.recovery.runbooks.operator import Operator
 from spareplan.recovery.runbooks.steps import Manual, Runbook, Step
@@ -218,6 +220,15 @@ def test_a_failback_that_was_abandoned_past_its_fence_can_be_completed(sites, sp
     assert "pretrain was started by hand at harbour" in spareplan("failback", "--yes", status=1).err
     assert (sites.folder / "harbour/pretrain/checkpoints/step-10/state").read_text() == "10"
     assert sites.starts("harbour") == []
+
+
+def test_a_restore_gives_up_on_an_old_job_that_never_leaves_the_queue(sites, monkeypatch):
+    stuck = SimpleNamespace(names=lambda: {"pretrain"}, cancel=lambda _: None)
+    monkeypatch.setattr(jobs.Placed, "scheduler", stuck)
+    monkeypatch.setattr(arriving, "_OLD_JOB_LEAVES_WITHIN_S", 0.1)
+    standby = load_cluster(sites.file).failover.standby
+    with pytest.raises(UnreachableError, match="An old copy of pretrain is still queued"):
+        arriving.fetch(Errand("fetch", standby, 1, (standby.store,)), print, time.sleep)
 
 
 def test_only_the_job_as_it_was_in_earlier_epochs_is_taken_for_a_zombie(sites):

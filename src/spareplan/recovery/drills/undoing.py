@@ -20,12 +20,12 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from spareplan.fleet import words
 from spareplan.fleet.errors import InputError, SpareplanError, UnreachableError
 from spareplan.fleet.units import MINUTE
 from spareplan.formats.files import read_bytes, write_atomically
 from spareplan.recovery.drills.changes import Change
 from spareplan.recovery.failover.detached import SPAREPLAN
+from spareplan.recovery.failover.jobs import limited
 from spareplan.recovery.runbooks.steps import step_name
 from spareplan.spec.cluster import Cluster
 
@@ -108,7 +108,7 @@ class Changes:
             left, said, problems = self._read(), [], []
             for change in left[::-1]:
                 try:
-                    said.append(change.undo(self._cluster, _waiting(_UNDO_WITHIN_S)))
+                    said.append(change.undo(self._cluster, limited(time.sleep, _UNDO_WITHIN_S)))
                 except SpareplanError as error:
                     problems.append(f"could not {change}: {str(error).rstrip('.')}")
                 else:
@@ -145,14 +145,3 @@ class Changes:
                 stderr=log,
                 start_new_session=True,
             )
-
-
-def _waiting(limit_s: float) -> Callable[[float], None]:
-    deadline = time.monotonic() + limit_s
-
-    def wait(seconds: float) -> None:
-        if time.monotonic() > deadline:
-            raise UnreachableError(f"it took over {words.duration(limit_s)}")
-        time.sleep(seconds)
-
-    return wait

@@ -10,11 +10,15 @@ from spareplan.checkpoints.restoring.restore import restore
 from spareplan.checkpoints.stores import open_store, refuse_twins
 from spareplan.fleet import words
 from spareplan.fleet.errors import SpareplanError
+from spareplan.fleet.units import MINUTE
 from spareplan.recovery.failover import jobs
 from spareplan.recovery.failover.errands import Errand, Tell
 from spareplan.recovery.failover.jobs import POLL_S, Placed, Wait
 from spareplan.recovery.failover.progress import Progress, ProgressWatch
 from spareplan.recovery.runbooks.actions import Facts
+
+_OLD_JOB_LEAVES_WITHIN_S = 15 * MINUTE
+"""One that is stuck on dead nodes must not keep the other jobs waiting for ever."""
 
 
 def check(errand: Errand, tell: Tell, wait: Wait) -> Facts:
@@ -37,7 +41,8 @@ def stop_old_jobs(errand: Errand, tell: Tell, wait: Wait) -> Facts:
 def fetch(errand: Errand, tell: Tell, wait: Wait) -> Facts:
     (placed,) = errand.jobs
     job, site = placed.job, errand.site.name
-    stop_old_jobs(errand, tell, wait)
+    hint = f"An old copy of {job.name} is still queued. Mark its dead nodes down, or force its pods out."
+    stop_old_jobs(errand, tell, jobs.limited(wait, _OLD_JOB_LEAVES_WITHIN_S, hint))
     wait(0)
     aside = set_aside(job.checkpoints, errand.stores, site, completion=placed.completion)
     if aside.to:

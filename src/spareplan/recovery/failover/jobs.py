@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ from spareplan.checkpoints.scanning.results import Completion, Scan
 from spareplan.checkpoints.scanning.scan import scan
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.engines.runs.roster import Ending
+from spareplan.fleet import words
 from spareplan.fleet.errors import SpareplanError, UnreachableError
 from spareplan.recovery.failover.detached import SPAREPLAN, Detached
 from spareplan.recovery.failover.schedulers import Scheduler, scheduler_of, state_dir
@@ -92,6 +94,17 @@ class Placed:
         if job and job.failure:
             return Ending(1, f"The Job has failed: {job.failure}")
         return Ending(0, "Every worker has finished.") if job and job.complete else None
+
+
+def limited(wait: Wait, limit_s: float, hint: str | None = None) -> Wait:
+    deadline = time.monotonic() + limit_s
+
+    def wait_or_give_up(seconds: float) -> None:
+        if time.monotonic() > deadline:
+            raise UnreachableError(f"it took over {words.duration(limit_s)}", hint=hint)
+        wait(seconds)
+
+    return wait_or_give_up
 
 
 def submit(placed: Placed, wait: Wait) -> None:
