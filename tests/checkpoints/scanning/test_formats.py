@@ -304,9 +304,10 @@ def test_float_ranges_hold_exactly_the_floats(run, write):
         b'{"\\ud800": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
         b'{"a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1], "scale": NaN}}',
         b'{"a": {"dtype": "U8", "shape": [], "shape": [1], "data_offsets": [0, 1]}}',
+        b'{"a": {"dtype": "U8", "shape": [1], "data_offsets": [-0, 1]}}',
         b'{"a": 1, "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}',
     ],
-    ids=["metadata", "shape", "encoding", "surrogate", "nan", "field twice", "tensor twice"],
+    ids=["metadata", "shape", "encoding", "surrogate", "nan", "field twice", "minus zero", "tensor twice"],
 )
 def test_a_safetensors_header_that_the_loader_refuses_is_corrupt(tmp_path, header):
     content = struct.pack("<Q", len(header)) + header + b"\0"

@@ -66,7 +66,7 @@ def read(window: Window) -> Iterator[Region | Fact]:
 
 def _header(window: Window) -> dict[str, object]:
     """Python reads NaN and half a surrogate pair as JSON, and the loader does not."""
-    header = json_object(window, _each_key_once)
+    header = json_object(window, object_pairs_hook=_each_key_once, parse_int=_whole_number)
     try:
         json.dumps(header, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
@@ -79,6 +79,11 @@ def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(found := dict(pairs)) < len(pairs):
         raise DamagedError("has a damaged header: a key stands twice")
     return found
+
+
+def _whole_number(text: str) -> float:
+    """To the loader, -0 is a fraction."""
+    return -0.0 if text == "-0" else int(text)
 
 
 def _metadata(value: object) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from typing import Any
 
 from spareplan.checkpoints.scanning.results import Status
 from spareplan.fleet import words
@@ -90,13 +90,11 @@ class Window:
         return content
 
 
-def json_object(
-    window: Window, build: Callable[[list[tuple[str, object]]], object] | None = None
-) -> dict[str, object]:
+def json_object(window: Window, **hooks: Any) -> dict[str, object]:
     if window.size > MOST_JSON_BYTES:
         raise UncheckableError(f"has over {MOST_JSON_BYTES >> 20} MiB of JSON, which is too much to check")
     try:
-        value = json.loads(window.read(window.size).decode(), object_pairs_hook=build)
+        value = json.loads(window.read(window.size).decode(), **hooks)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
