@@ -110,6 +110,7 @@ def test_a_measured_recovery_counts_for_its_workload_in_the_tier_in_place(tmp_pa
 
 
 def test_a_rehearsal_beside_production_counts_only_when_it_was_slower_than_planned(tmp_path):
+    recorded(tmp_path, "lose-site", "beside", job=HOUR, days_ago=50)
     recorded(tmp_path, "lose-site", "beside", job=9 * HOUR, chat=1)
     plan = planned(tmp_path, *TWO_SITES)
     assert recoveries(plan) == {"job": Range(9 * HOUR, 9 * HOUR), "chat": Range(2 * HOUR, 6 * HOUR)}

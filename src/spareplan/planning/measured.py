@@ -180,7 +180,8 @@ def _recovery(workload: str, planned: Range, losses: _Records) -> Figure[Range] 
     if floor is None or floor.span.value.high <= planned.high:
         return None
     source = f"{floor.source}; losing the site would take longer"
-    return Figure(floor.span.value.at_least(planned.low), Origin.MEASURED, source)
+    slowest_s = floor.span.value.high
+    return Figure(Range(slowest_s, slowest_s), Origin.MEASURED, source)
 
 
 def _contradictions(sites: Sites, stated: Range, measured: dict[str, Figure[Range]]) -> Iterable[str]:

@@ -82,7 +82,7 @@ def interruptions(plan: Plan) -> Grid:
     return Grid(("What", "Nodes", "Interrupted every"), rows)
 
 
-def slice_sizes(sizes: Sequence[SliceSize], nodes: int, target: float, chosen: int | None = None) -> Grid:
+def slice_sizes(sizes: Sequence[SliceSize], nodes: int, target: float) -> Grid:
     ordered = sizes[:MOST_SLICE_SIZES][::-1]
     rows = [
         (
@@ -93,8 +93,7 @@ def slice_sizes(sizes: Sequence[SliceSize], nodes: int, target: float, chosen: i
         )
         for row in ordered
     ]
-    marked = [index for index, row in enumerate(ordered) if row.size == chosen]
-    return Grid(("Slice", "Usable nodes", "Of the cluster", f"Promised at {share(target)}"), rows, (), marked)
+    return Grid(("Slice", "Usable nodes", "Of the cluster", f"Promised at {share(target)}"), rows, ())
 
 
 def candidates(choice: SliceChoice) -> Grid:
