@@ -12,6 +12,7 @@ import torch
 
 from spareplan.control.kit import shelf
 from spareplan.control.responding.hearsay import Hearsay
+from spareplan.control.responding.noticeboard import NoticeFile
 from spareplan.engines.kubernetes.records import read_stored
 from spareplan.engines.local.cluster import PretendCluster
 from spareplan.engines.moves import Departure, Move, Stage, read_move
@@ -24,6 +25,7 @@ from spareplan.health.board import Board
 from spareplan.health.own_node import Memory, read_memory
 from spareplan.health.rules.loading import load_rules
 from spareplan.journal.database import Database
+from spareplan.recovery.drills.undoing import Changes, drill_folder
 from spareplan.report.as_json import plain
 from spareplan.spec.loading import load_cluster
 from spareplan.training import Checkpointer
@@ -130,6 +132,15 @@ def test_health_s_rules_and_memories(stored):
     assert rules["pressure-low"].below == 180
     assert_whole({"heard": board.heard()}, (stored / "journal.heard.json").read_text())
     assert read_memory(stored / "node-memory.json") == memory
+
+
+def test_a_drill_s_notice_and_what_it_has_to_undo(stored):
+    cluster = load_cluster(stored / "two-sites.yaml")
+    (folder := drill_folder(cluster, stored)).mkdir(parents=True)
+    written = (stored / "to-undo.json").rename(folder / "to-undo.json").read_text()
+
+    assert_whole({"changes": Changes(cluster, stored, print).pending()}, written)
+    assert NoticeFile(stored / "journal.sqlite").read() == {"east": NEW_YEAR}
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")

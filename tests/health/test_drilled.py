@@ -17,12 +17,15 @@ def test_only_the_stop_of_the_drilled_unit_is_excused():
     stop = [RULES[rule].found(EAST, "seen") for rule in OF_A_STOPPED_UNIT]
     others = [
         RULES["leak"].found(EAST, "seen"),
+        RULES["coolant-level-low"].found(EAST, "seen"),
         RULES["flow-low"].found(Subject(Kind.CDU, "west"), "seen"),
         RULES["flow-low"].found(Subject(Kind.RACK, "east"), "seen"),
     ]
     assert {it.action for it in stop} == {"evacuate"}
     assert {it.action for it in excusing(stop, ["east"])} == {"record"}
     assert excusing(others, ["east"]) == others
+    (warning,) = excusing([RULES["pressure-falling"].found(EAST, "seen")], ["east"])
+    assert (warning.action, warning.reason.endswith("A drill has switched it off.")) == ("inspect", True)
 
 
 @pytest.mark.parametrize(

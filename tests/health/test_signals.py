@@ -193,7 +193,7 @@ def unit(shared_data):
         ("Chassis/CDU/Sensors/SystemRelativeHumidity", {"Reading": 85}, "cooling-critical"),
         ("Chassis/CDU/LeakDetectors/Moisture", {"DetectorState": "Critical"}, "leak"),
         ("Chassis/CDU/LeakDetectors/Moisture", {"DetectorState": None}, "leak-detector"),
-        (f"{UNIT}/Reservoirs/1", {"FluidLevelStatus": "Critical"}, "coolant-critical"),
+        (f"{UNIT}/Reservoirs/1", {"FluidLevelStatus": "Critical"}, "coolant-level-low"),
     ],
 )
 def test_a_change_to_the_public_cooling_unit_is_found(check, unit, path, change, rule):

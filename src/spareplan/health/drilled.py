@@ -8,8 +8,10 @@ from dataclasses import replace
 from spareplan.health.findings import Action, Finding, Kind
 
 OF_A_STOPPED_UNIT = frozenset({"pump-failed", "coolant-critical", "pressure-low", "flow-low", "coolant-hot"})
+_STILL_MET = frozenset({"pressure-falling", "pump-degraded", "cooling-critical"})
+"""A stop sets these off too. They only have jobs save and somebody told, which is wise in a drill."""
 NOTICE_LASTS_S = 60.0
-"""A drill renews its notice, so one that dies or hangs leaves no racks unguarded."""
+"""A drill renews its notice while it sees the other units answer, so no racks are left unguarded."""
 
 
 def switched_off(notices: Mapping[str, float], now: float) -> list[str]:
@@ -19,8 +21,12 @@ def switched_off(notices: Mapping[str, float], now: float) -> list[str]:
 
 def excusing(findings: Iterable[Finding], units: Collection[str]) -> list[Finding]:
     return [
-        replace(it, action=Action.RECORD, reason=f"{it.reason} A drill has switched it off.")
-        if it.subject.kind is Kind.CDU and it.subject.name in units and it.rule in OF_A_STOPPED_UNIT
-        else it
-        for it in findings
+        _excused(it) if it.subject.kind is Kind.CDU and it.subject.name in units else it for it in findings
     ]
+
+
+def _excused(finding: Finding) -> Finding:
+    if finding.rule not in OF_A_STOPPED_UNIT | _STILL_MET:
+        return finding
+    action = Action.RECORD if finding.rule in OF_A_STOPPED_UNIT else finding.action
+    return replace(finding, action=action, reason=f"{finding.reason} A drill has switched it off.")

@@ -133,6 +133,22 @@ def test_a_drilled_unit_drains_nothing_until_its_notice_lapses_and_other_faults_
     serve.wait(lambda: len(serve.out()) == 19, "the rack to drain")
 
 
+def test_the_event_of_a_drilled_stop_does_not_outlast_the_drill_but_a_leak_counts(on_local, cooling_unit):
+    cooling_unit.repair_pump()
+    NoticeFile(on_local.journal_path).post("cdu1", time.time() + 50)
+    serve = Serve(on_local, facility=cdu(cooling_unit.url))
+    events = [
+        {"MessageId": f"Environmental.1.1.{key}", "MessageSeverity": "Critical", "Message": key}
+        for key in ("PumpFailed", "LeakDetectedCritical")
+    ]
+    serve.post("api/v1/webhooks/redfish/cdu1", {"@odata.type": "#Event.v1_7_0.Event", "Events": events})
+
+    serve.wait(lambda: len(serve.out()) == 18, "the rack to drain")
+    kept = on_local.journal_path.with_suffix(".heard.json")
+    serve.wait(kept.exists, "the events to be kept")
+    assert [finding["rule"] for finding, _ in json.loads(kept.read_text())["heard"]] == ["leak"]
+
+
 def test_neither_a_hung_engine_nor_a_hung_source_nor_a_dead_receiver_holds_back_a_checkpoint(
     on_local, cooling_unit, facility
 ):

@@ -149,6 +149,29 @@ def test_a_limit_crossed_by_the_other_unit_lets_serve_act_at_once(site, cdus):
     assert any(line.startswith("ABORT") and line.endswith("Switch east back on now.") for line in site.told)
 
 
+def test_a_backup_that_falls_silent_ends_the_drill_and_one_that_is_silent_prevents_it(site, cdus):
+    _, west = cdus
+
+    def fall_silent():
+        west.page = lambda path: lambda request: request.send_error(503)
+        wait_until(lambda: not notices(), "the notice to come down")
+        return False
+
+    record = site.run("cooling", {"take over": fall_silent}, harm="cluster").record
+    assert (record.outcome, "CDU west has stopped answering" in record.summary) == ("failed", True)
+    record = site.run("cooling", harm="cluster").record
+    assert record.summary.startswith("tell-serve failed: CDU west gives no readings")
+
+
+def test_a_notice_is_renewed_only_while_that_is_safe(tmp_path, monkeypatch):
+    monkeypatch.setattr(notice, "_RENEW_EVERY_S", 0.01)
+    board, kept, asked = NoticeFile(tmp_path / "journal.sqlite"), notice.Notice("east", print), []
+    kept.put_up(board, lambda: bool(asked.append(board.read())))
+    wait_until(lambda: len(asked) > 2, "three turns")
+    kept.take_down()
+    assert asked[0] == asked[-1] != {}
+
+
 def test_an_idle_unit_is_no_fault_until_it_fails_to_take_over(site, cdus):
     east, west = cdus
     west.set_reading("FlowLitersPerMinute", 0)

@@ -19,6 +19,7 @@ from spareplan.formats.alertmanager import parse_webhook
 from spareplan.formats.json_text import parse_json
 from spareplan.formats.redfish import parse_event
 from spareplan.health.board import Board
+from spareplan.health.drilled import OF_A_STOPPED_UNIT, switched_off
 from spareplan.health.judging.alerts import judge_alerts
 from spareplan.health.judging.cooling import judge_event
 from spareplan.health.marks import read_mark
@@ -48,7 +49,9 @@ class Live:
         self.excused: frozenset[tuple[str, int]] = frozenset()
         """Drains that the breaker no longer counts: each a node, and when its incident opened."""
         self.restock: Callable[[], None] = lambda: None
-        self.cooling_units = tuple(unit.name for unit in cluster.facility.cdus) if cluster else ()
+        cdus = cluster.facility.cdus if cluster else ()
+        self.cooling_units = tuple(unit.name for unit in cdus)
+        self._polled_units = {unit.name for unit in cdus if unit.address}
         self.pause = pause or Pause(journal.database.path)
         self.noticeboard = noticeboard or NoticeFile(journal.database.path)
         self._lock = threading.Lock()
@@ -87,7 +90,11 @@ class Live:
             hint = suggest(unit, self.cooling_units) if self.cooling_units else "List it under `facility`."
             raise InputError(f"the cluster file has no CDU {quoted(unit)}", hint=hint)
         messages, now = parse_event(parse_json(body)), time.time()
-        self.board.hear(judge_event(unit, messages, self.rules, now), now)
+        findings = judge_event(unit, messages, self.rules, now)
+        if unit in self._polled_units and unit in switched_off(self._known.drilled, now):
+            # With a late all-clear, such an event would outlast the drill. Polls show if it stays off.
+            findings = [finding for finding in findings if finding.rule not in OF_A_STOPPED_UNIT]
+        self.board.hear(findings, now)
         self.news.set()
         return len(messages)
 

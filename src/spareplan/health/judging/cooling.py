@@ -119,7 +119,7 @@ def _conditions(subject: Subject, resource: Resource, rules: Rules) -> Iterator[
             and not message.key.endswith("SubsystemHealth")
         ):
             yield _rule_for(message, rules).found(subject, message.text, message.origin)
-    if name := {"Critical": "coolant-critical", "Warning": "cooling-warning"}.get(resource.fluid_level):
+    if name := {"Critical": "coolant-level-low", "Warning": "cooling-warning"}.get(resource.fluid_level):
         yield rules[name].found(
             subject, f"The level in {resource.name} is {resource.fluid_level}", resource.uri
         )

@@ -341,11 +341,18 @@ rules:
     source: *ours
   coolant-critical:
     messages: [PressureBelowLowerCriticalThreshold, PressureAboveUpperCriticalThreshold, PressureCritical,
-               FlowRateBelowLowerCriticalThreshold, FlowRateCritical, FluidLevelCritical]
+               FlowRateBelowLowerCriticalThreshold, FlowRateCritical]
     action: evacuate
     for: 10s
     says: the racks are losing their cooling
     runbook: *cooling
+    source: *dmtf
+  coolant-level-low:
+    messages: [FluidLevelCritical]
+    action: evacuate
+    for: 10s
+    says: the unit is running out of coolant
+    runbook: Call facilities now. Look for a leak, and power the racks down if the unit cannot cool them.
     source: *dmtf
   pressure-low:
     readings: [SupplyPressurekPa]

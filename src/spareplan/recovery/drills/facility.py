@@ -76,9 +76,14 @@ def cooling(cluster: Cluster, request: Request, tell: Tell) -> Exercise:
         notice.take_down()
 
     def tell_serve(_: Context) -> Facts:
-        if excused:
-            notice.put_up(SiteEngine(request.engine, request.state_dir).noticeboard(cluster))
-        return {"excused": excused}
+        unseen = watch.unseen_backups()
+        if excused and unseen and unit.address:
+            problem = f"{unseen[0]} gives no readings, so `serve` would drain the racks of {unit.name}"
+            raise SpareplanError(problem, hint="Mend that first.")
+        if posted := excused and not unseen:
+            board = SiteEngine(request.engine, request.state_dir).noticeboard(cluster)
+            notice.put_up(board, lambda: not watch.unseen_backups())
+        return {"excused": posted}
 
     @contextmanager
     def watched() -> Iterator[None]:
@@ -92,7 +97,9 @@ def cooling(cluster: Cluster, request: Request, tell: Tell) -> Exercise:
     telling = PlainAction(
         "tell-serve", f"Have `serve` drain no racks just because {unit.name} stops", tell_serve
     )
-    serve = " Check that `spareplan status`, where `serve` runs, names this drill." * excused
+    serve = " Check that `spareplan status`, where `serve` runs, names this drill." * (
+        excused and bool(unit.address)
+    )
     which = f"one unit of {unit.name}" if unit.count > 1 else unit.name
     checklist = {
         "prepare": f"{_PREPARE} Stand by {which}, to switch it back on within a minute.{serve}",
@@ -148,7 +155,7 @@ def _actions(watch: Watch) -> list[PlainAction]:
         watch.fresh(context.wait)
         while any(is_disturbed(each, -1) for each in watch.polled):
             watch.fresh(context.wait)
-        # By then `serve` has polled them too, and holds no fault that it would act on without the notice.
+        # By then `serve` has polled them too, and has seen the faults of the stop clear.
         watch.fresh(context.wait)
         watch.fresh(context.wait)
         return {}

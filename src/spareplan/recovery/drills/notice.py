@@ -1,4 +1,4 @@
-"""Keeps up the notice that a CDU is switched off on purpose, for as long as the drill is well."""
+"""Keeps up the notice that a CDU is switched off on purpose, while the drill sees that others stand in."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ class Notice:
         self._lock, self._over = threading.Lock(), threading.Event()
         self._board: Noticeboard | None = None
 
-    def put_up(self, board: Noticeboard) -> None:
+    def put_up(self, board: Noticeboard, still_safe: Callable[[], bool]) -> None:
         with self._lock:
             if self._over.is_set():
                 raise SpareplanError("the drill has been aborted")
             self._board = board
             board.post(self._unit, time.time())
-        threading.Thread(target=self._renew, daemon=True).start()
+        threading.Thread(target=self._renew, args=(still_safe,), daemon=True).start()
 
     def take_down(self) -> None:
         """For good. Any thread may call it, at any time."""
@@ -34,10 +34,11 @@ class Notice:
             self._post(None, "`serve` acts on its faults again within a minute")
             self._board = None
 
-    def _renew(self) -> None:
+    def _renew(self, still_safe: Callable[[], bool]) -> None:
         while not self._over.wait(_RENEW_EVERY_S):
             with self._lock:
-                self._post(time.time(), "if that lasts a minute, `serve` drains its racks")
+                if still_safe():
+                    self._post(time.time(), "if that lasts a minute, `serve` drains its racks")
 
     def _post(self, at: float | None, otherwise: str) -> None:
         try:

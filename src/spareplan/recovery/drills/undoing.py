@@ -80,7 +80,7 @@ class Changes:
     def making(self, change: Change) -> Iterator[None]:
         """Nothing is undone while the change is being made."""
         with self.still_going():
-            self._write([*self._read(), change])
+            self._write([*self.pending(), change])
             self._guard = self._guard or self._start_guard()
             yield
 
@@ -95,7 +95,7 @@ class Changes:
     def forget(self, change: Change) -> None:
         """The runbook's own steps have undone it."""
         with self._lock:
-            self._write([each for each in self._read() if each != change])
+            self._write([each for each in self.pending() if each != change])
 
     def stop(self) -> None:
         """A step that was left in flight can change nothing after this."""
@@ -105,7 +105,7 @@ class Changes:
     def undo(self) -> list[str]:
         """Newest first. Returns what was done. One that fails stays written down, and stops no other."""
         with self._lock:
-            left, said, problems = self._read(), [], []
+            left, said, problems = self.pending(), [], []
             for change in left[::-1]:
                 try:
                     said.append(change.undo(self._cluster, limited(time.sleep, _UNDO_WITHIN_S)))
@@ -119,7 +119,8 @@ class Changes:
             raise UnreachableError("; ".join(problems), hint="`spareplan drill clean-up` tries again.")
         return said
 
-    def _read(self) -> list[Change]:
+    def pending(self) -> list[Change]:
+        """Oldest first."""
         if not self._path.exists():
             return []
         try:

@@ -22,6 +22,7 @@ from spareplan.spec.facility import Equipment
 _ON_BATTERY = "on-battery"
 _OF_AN_IDLE_UNIT = frozenset({"pressure-low", "flow-low", "cooling-critical"})
 _POLLS_MISSED = 3
+_SLOW_POLL_S = 15.0
 
 
 @dataclass
@@ -76,6 +77,15 @@ class Watch:
             wait(0.05)
         return [each.readings[-1] for each in self.polled]
 
+    def unseen_backups(self) -> list[Subject]:
+        """Those without a recent answer, be it that they have no address or that a poll hangs."""
+
+        def is_seen(each: Watched) -> bool:
+            since = time.time() - _POLLS_MISSED * each.unit.every_s - _SLOW_POLL_S
+            return any(it.answered and it.at >= since for it in each.readings[-_POLLS_MISSED:])
+
+        return [each.subject for each in self.units if each.backs_up and not is_seen(each)]
+
     def _reader(self, watched: Watched) -> Callable[[float], Reading]:
         unit, rules = watched.unit, self._rules
         if watched.kind is Kind.CDU:
@@ -109,7 +119,10 @@ class Watch:
                 watched.excused = _OF_AN_IDLE_UNIT
             on_line_at = reading.at if reading.answered and not reading.on_battery else on_line_at
             missed = 0 if reading.answered else missed + 1
-            if missed == _POLLS_MISSED and not watched.may_stop:
+            if missed == _POLLS_MISSED and watched.backs_up and any(it.answered for it in watched.readings):
+                silent = f"{watched.subject} has stopped answering, so nothing shows that it cools the racks."
+                self._abort(watched.crossings.setdefault("no-data", silent))
+            elif missed == _POLLS_MISSED and not watched.may_stop:
                 self._tell(f"{watched.subject} does not answer, so its limits are not watched.")
             for finding in reading.findings:
                 if finding.rule not in watched.crossings and self._alarms(
