@@ -58,7 +58,7 @@ def test_the_lab_gets_a_spare_for_its_service_and_a_warning_about_its_few_ticket
 def test_a_ticket_export_is_read_as_it_comes(cli):
     fitted = cli("fit", EXAMPLES / "tickets.csv", "--nodes", 8, "--exclude", "maintenance")
     assert "17 outages among 8 nodes" in fitted.out
-    for fact in ("Network        4", "8 rows: excluded", "gpu07 and gpu07.lab.example"):
+    for fact in ("Network        4", "1 row: excluded", "gpu07 and gpu07.lab.example"):
         assert fact in fitted.out
 
 

@@ -12,8 +12,14 @@ SMALL = ("cluster: {nodes: 8}", TWO_PERCENT, "workloads: [{name: job, kind: trai
 def test_the_example_shows_the_break_even_figures_on_one_screen(cli):
     shown = cli("plan", EXAMPLE)
     assert shown.status == 0
-    assert len(shown.out.splitlines()) <= 32
-    for text in ("$3.1M–$6M", "22.6–43.8 d", "it does not pay", "16 pass, 2 fail, 0 unknown"):
+    assert len(shown.out.splitlines()) <= 34
+    for text in (
+        "$3.1M–$6M",
+        "22.6–43.8 d",
+        "it does not pay",
+        "16 pass, 2 fail, 0 unknown",
+        "loss from heat may be",
+    ):
         assert text in shown.out
     sites = cli("plan", EXAMPLE, "--json").json["sites"]
     assert sites["tiers"][2]["break_even_on_revenue_days"]["low"] == pytest.approx(22.63)

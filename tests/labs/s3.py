@@ -89,6 +89,14 @@ class Bucket:
             entry["Key"].removeprefix("store/") for page in pages for entry in page.get("Contents", [])
         )
 
+    def unfinished_uploads(self):
+        """MinIO lists every bucket's unless it is given a whole key, so each is asked for again."""
+
+        def listed(**query):
+            return self.client.list_multipart_uploads(Bucket=self.name, **query).get("Uploads", [])
+
+        return [upload for key in {each["Key"] for each in listed()} for upload in listed(Prefix=key)]
+
 
 def program(name):
     installed("s3/.installed", "micromamba")

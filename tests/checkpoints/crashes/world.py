@@ -99,7 +99,7 @@ class World:
             stray += [key for key in keys if key.endswith(".part") and key.startswith("copies/")]
             assert not stray, f"{tier} still holds {stray}"
             assert len(committed) <= self.keep, f"{tier} keeps {committed}"
-        assert not self.bucket.client.list_multipart_uploads(Bucket=self.bucket.name).get("Uploads")
+        assert not self.bucket.unfinished_uploads()
 
     def _check_trainer(self):
         for name, files in self.written.items():

@@ -153,7 +153,7 @@ def test_what_lies_beside_the_prefix_is_neither_listed_nor_cleaned(bucket):
     bucket.client.create_multipart_upload(Bucket=bucket.name, Key="store2/b")
     store = open_store(bucket.address)
     assert (list(store.entries()), clean_up(store, "", idle_s=0)) == ([], [])
-    assert len(bucket.client.list_multipart_uploads(Bucket=bucket.name, Prefix="store2/b")["Uploads"]) == 1
+    assert [upload["Key"] for upload in bucket.unfinished_uploads()] == ["store2/b"]
 
 
 def test_the_parts_of_a_terabyte_file_wait_on_disk_and_arrive_whole(bucket):
