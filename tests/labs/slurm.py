@@ -183,7 +183,8 @@ class SlurmLab:
         if noticed:
             self.mark_down(*nodes)
 
-    def mark_down(self, *nodes, reason="Not responding"):
+    def mark_down(self, *nodes, reason="Not answering"):
+        """Under Slurm's own words, a reply that was still on its way would bring a dead node back."""
         self._update(nodes, "State=DOWN", f"Reason={reason}")
 
     def drain(self, *nodes, reason="maintenance"):
