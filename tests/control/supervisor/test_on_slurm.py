@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from spareplan.engines.slurm.runs.marks import read_mark
+from spareplan.engines.slurm.steering import START_SOON
 from tests.control.supervisor.stages import Run
 from tests.labs.slurm import CHECKOUT
 from tests.labs.started import wait_until
@@ -88,7 +89,7 @@ def test_a_supervisor_in_a_batch_job_adopts_its_run_after_a_requeue_and_scancel_
     lab.output("scontrol", "requeue", job)
     lab.wait_for_job(job, "PENDING")
     on_slurm.fail(before[1].node)
-    lab.root("scontrol", "update", f"JobId={job}", "StartTime=now")
+    lab.root("scontrol", "update", f"JobId={job}", START_SOON)
     after = run.working(without=[before[1].node])
 
     assert [rank for rank in range(4) if after[rank].pid != before[rank].pid] == [1]

@@ -16,7 +16,7 @@ from spareplan.engines.slurm.observing import allocations_of, observation
 from spareplan.engines.slurm.opt_in import signal_command
 from spareplan.engines.slurm.queries import Queries
 from spareplan.engines.slurm.runs.marks import VACATE, Mark, is_asked_to_vacate
-from spareplan.engines.slurm.steering import SlurmEngine, add_admin_comment
+from spareplan.engines.slurm.steering import START_SOON, SlurmEngine, add_admin_comment
 from spareplan.engines.steering import TIME_TO_LEAVE_S, Observation
 from spareplan.fleet.errors import InputError
 from spareplan.fleet.snapshot import Node, NodeState
@@ -71,7 +71,7 @@ class SlurmResponder:
     def hasten(self, job: str) -> None:
         """Slurm holds a requeued job for two minutes after its epilog, and then starts it anyway."""
         with suppress(RefusedError):
-            self._scontrol(f"JobId={job}", "StartTime=now")
+            self._scontrol(f"JobId={job}", START_SOON)
 
     def _update(self, nodes: Sequence[Node], *changes: str) -> list[str]:
         before = {node.name: node.reason for node in nodes}

@@ -26,6 +26,8 @@ from spareplan.formats.squeue import SlurmJob
 _CONFIGURATION_LASTS_S = 5 * MINUTE
 _FIRST_TO_TELL_SEGMENTS = (25, 5)
 _SEGMENTS_A_PASS = 10
+START_SOON = "StartTime=now+2"
+"""For a requeued job. A node refuses one in the second in which it was ended there, and the job fails."""
 _FLAGS = "IGNORE_JOBS,FLEX,NO_HOLD_JOBS_AFTER_END"
 """Hold nodes that are in use; and on expiry neither kill the job if it runs, nor hold it if it waits."""
 _NOT_ALLOWED = ("Invalid user id", "permission denied")
@@ -131,7 +133,7 @@ class SlurmEngine:
             if job.reservation == name:
                 self._update_if_there(job, "Reservation=")
             elif job.id in victims and job.state == "PENDING" and job.reason == "BeginTime":
-                self._update_if_there(job, "StartTime=now")
+                self._update_if_there(job, START_SOON)
         try:
             self._scontrol("delete", f"ReservationName={name}")
         except RefusedError:
