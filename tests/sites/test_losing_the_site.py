@@ -220,12 +220,14 @@ def test_the_work_survives_the_loss_of_its_site_and_returns(world, cli, capsys):
 
     with world.serving.load(clients=1) as load:
         assert load.wait_for("ridge", count=5)
+        asked_after = steps_in(away)[-1]
         returned = spareplan("failback", "--yes")
         load.wait_for("harbour")
     assert load.failed == []
     assert (returned["holder"]["site"], returned["record"]["outcome"]) == ("harbour", "passed")
-    # The last step that the standby logged was still in flight, if a regular save came just before the stop.
-    assert steps_in(back)[0] - steps_in(away)[-1] in (0, 1)
+    # A regular save can meet the request first, and the steps that the job takes meanwhile are done again.
+    newest = max(int(done.parent.name.removeprefix("step-")) for done in at_ridge.glob("step-*/.metadata"))
+    assert steps_in(back)[0] - 1 == newest >= asked_after
     assert list(live_runs(world.harbour).values()) == ["pretrain-epoch-2"]
     assert live_runs(world.ridge) == {}
     assert list((world.checkpoints / ".spareplan-set-aside").glob("*/step-*/.metadata"))

@@ -6,7 +6,6 @@ are. So whatever fails, the site goes on training.
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -97,7 +96,12 @@ class _Request:
     def __init__(self, placed: Placed) -> None:
         # The file system's clock, which also dates the checkpoint, may differ from this machine's.
         write_atomically(stamp := placed.asked_to_save, "")
-        self.placed, self._asked_ns, self._again_at = placed, stamp.stat().st_mtime_ns, -math.inf
+        self.placed, self._asked_ns = placed, stamp.stat().st_mtime_ns
+        self._ask()  # Before the first scan, which can take minutes.
+
+    def _ask(self) -> None:
+        self.placed.scheduler.save(self.placed.name)
+        self._again_at = time.monotonic() + _ASK_AGAIN_S
 
     def is_met(self) -> bool:
         """A save that had begun before the request may lack the last steps. A job that is done needs none."""
@@ -108,8 +112,7 @@ class _Request:
             if each.files and all(file.identity.mtime_ns >= self._asked_ns for file in each.files)
         ]
         if not new and time.monotonic() >= self._again_at:
-            placed.scheduler.save(placed.name)
-            self._again_at = time.monotonic() + _ASK_AGAIN_S
+            self._ask()
         if any(each.status is Status.GOOD for each in new):
             return True
         return (ending := placed.ending) is not None and not ending.status
