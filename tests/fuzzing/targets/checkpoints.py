@@ -88,7 +88,9 @@ def _safetensors_header(path):
 def _zip(path):
     _lone_file("last.pt", path)
     if path.read_bytes().startswith(b"PK"):
-        assert zipfile.ZipFile(path).testzip() is None
+        # PyTorch's reader pays no heed to the version that an entry says it needs.
+        with mock.patch.object(zipfile, "MAX_EXTRACT_VERSION", 255):
+            assert zipfile.ZipFile(path).testzip() is None
 
 
 def _zipped_pickle(path):
