@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from spareplan.cli.heap import give_back_large_blocks
 from spareplan.cli.output import note, show
 from spareplan.cli.run_setup import Opened
 from spareplan.control.supervisor.endings import CANCELLED, INTERRUPTED
@@ -40,6 +41,7 @@ class Result:
 
 def supervise(opened: Opened, *, as_json: bool) -> int:
     """The exit status."""
+    give_back_large_blocks()
     spec, folder = opened.spec, opened.folder
     attach = f"spareplan run --attach {spec.id}"
     with _caught() as signals, supervising(folder.path) as lease, opened.site.journal() as journal:

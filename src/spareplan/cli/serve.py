@@ -138,11 +138,13 @@ def _keep_serving(
     import signal
     import threading
 
+    from spareplan.cli.heap import give_back_large_blocks
     from spareplan.control.responding.live import Live
     from spareplan.control.responding.starting import responding
     from spareplan.health.rules.loading import load_rules
     from spareplan.web.server import serving
 
+    give_back_large_blocks()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
