@@ -4,6 +4,7 @@ import pytest
 
 from spareplan.engines.kubernetes.acting import Hands
 from spareplan.engines.kubernetes.api import ExpiredError, path
+from spareplan.engines.kubernetes.names import JOB_TRACKING
 from spareplan.fleet.errors import UnreachableError
 from tests.control.replica.workloads import (
     HELD,
@@ -300,3 +301,23 @@ def test_a_wrapped_worker_is_restarted_after_rank_0_has_finished(lab, cli):
 
     assert train.event("End") == "Every worker has finished."
     lab.wait(lambda: not lab.records() and not lab.tainted(SPARE) | lab.tainted(HELD), "nothing to be left")
+
+
+def test_a_pod_whose_job_goes_just_after_it_is_not_kept_by_the_jobs_finalizer(lab, monkeypatch):
+    lab.serve_here()
+    train = submit(lab, "train", 1, spares=1)
+    pod, delete = train.running()[0], Hands._delete
+    where = path("pods", lab.namespace, train.pods()[0]["metadata"]["name"])
+    lab.api.patch(where, {"metadata": {"finalizers": ["example.com/theirs", JOB_TRACKING]}})
+
+    def and_the_job(*arguments):
+        delete(*arguments)
+        train.delete()
+
+    monkeypatch.setattr(Hands, "_delete", and_the_job)
+    lab.fail(pod.node)
+    lab.wait(lambda: not lab.list("jobs"), "the job to go")
+    left = lab.api.get(where)["metadata"]["finalizers"]
+    lab.api.patch(where, {"metadata": {"finalizers": None}})
+
+    assert left == ["example.com/theirs"]

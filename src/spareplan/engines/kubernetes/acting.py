@@ -95,10 +95,8 @@ class Hands:
     def _take(self, crew: Crew, step: PodStep) -> None:
         match step:
             case Dismiss(pod):
-                # Out of its Job's selector, the pod is replaced at once and its end counts as no failure.
                 if crew.gang.owner.ref.kind == "Job":
-                    labels = dict.fromkeys(crew.gang.owner.selector) | {names.DISMISSED: "true"}
-                    self._patch_pod(pod, {"labels": labels}, {})
+                    self._detach(pod, crew.gang.owner.selector)
                 self._delete(pod)
             case Suspend(wanted):
                 self._patch_job(crew.gang, {names.SUSPENDED: "true" if wanted else None}, {"suspend": wanted})
@@ -106,6 +104,19 @@ class Hands:
                 self._patch_pod(pod, {"annotations": {names.ORDERS: orders}}, {})
             case Admit():
                 self._admit(crew, step)
+
+    def _detach(self, pod: Pod, selector: Sequence[str]) -> None:
+        """Out of its Job's selector, the pod is replaced at once and its end counts as no failure.
+
+        The Job's finalizer goes too: a Job that is deleted takes it only from the pods that it selects.
+        """
+        meta = {
+            "uid": pod.ref.uid,
+            "labels": dict.fromkeys(selector) | {names.DISMISSED: "true"},
+            "$deleteFromPrimitiveList/finalizers": [names.JOB_TRACKING],
+        }
+        where = path("pods", pod.ref.namespace, pod.ref.name)
+        self._cluster.pods.wrote(self._cluster.api.patch_strategically(where, {"metadata": meta}))
 
     def _admit(self, crew: Crew, step: Admit) -> None:
         pod, key = step.pod, crew.record.key

@@ -111,7 +111,11 @@ class Api:
         return self._call("PUT", where, body)
 
     def patch(self, where: str, body: Json) -> Json:
-        return self._call("PATCH", where, body)
+        return self._call("PATCH", where, body, kind="application/merge-patch+json")
+
+    def patch_strategically(self, where: str, body: Json) -> Json:
+        """It can take one item from a list, where a plain patch replaces the list."""
+        return self._call("PATCH", where, body, kind="application/strategic-merge-patch+json")
 
     def delete(self, where: str, **options: Any) -> Json:
         return self._call("DELETE", where, options)
@@ -150,9 +154,13 @@ class Api:
                 yield change
 
     def _call(
-        self, method: str, where: str, body: Json | None = None, query: Mapping[str, str | int] | None = None
+        self,
+        method: str,
+        where: str,
+        body: Json | None = None,
+        query: Mapping[str, str | int] | None = None,
+        kind: str = "application/json",
     ) -> Json:
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         content = None if body is None else json.dumps(body)
         for tries_left in reversed(range(_TRIES)):
             with self._reaching():

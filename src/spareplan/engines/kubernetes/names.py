@@ -29,6 +29,8 @@ STATE = PREFIX + "state"
 """The label of the controller's own ConfigMaps."""
 
 HOSTNAME = "kubernetes.io/hostname"
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+"""The finalizer that keeps a pod until its Job has counted it."""
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 OUR_MARK = "spareplan"
 """The value of an out-of-service taint that Spareplan set, and so may lift."""
