@@ -74,6 +74,8 @@ def leaks(evidence: Evidence) -> Iterator[str]:
     grown = list(growths(evidence))
     for name in {NEVER_KILLED, SERVE}.difference(each.process.split()[0] for each in grown):
         yield f"No process of {name} lived long enough to show a leak."
+    if not any(process.startswith("wrapper") for process in evidence.lives):
+        yield "No wrapper was found, so none was measured or killed."
     for each in grown:
         if each.more_mb > MOST_GROWTH_MB or each.more_handles > MOST_NEW_HANDLES:
             yield f"{each.process} grew by {each.more_mb:.1f} MB and {each.more_handles:g} files and threads."

@@ -164,11 +164,11 @@ class _Soak:
         self._lab.repair(node)
 
     def _wrappers(self) -> Iterator[tuple[str, Path]]:
-        """Each with its node."""
+        """Each with its node. The srun that started one has the same command at the end of its own."""
         for process in self._lab.path("/proc").glob("[0-9]*"):
             with suppress(OSError, IndexError):
                 command = (process / "cmdline").read_text().split("\0")[:-1]
-                if command[0] == sys.executable and command[-4].endswith("/wrapper.py"):
+                if command[1] == "-I" and command[-4].endswith("/wrapper.py"):
                     node = (process / "environ").read_text().split("SLURMD_NODENAME=")[1].split("\0")[0]
                     yield node, process
 

@@ -18,6 +18,7 @@ from tests.labs.started import wait_until
 
 PAIR = Job("pair", 1, 2, 0, ("rack1",), "crash")
 STEADY = [Footprint(at, 50.0, 5, 3) for at in range(8)]
+LIVES = {f"{NEVER_KILLED} 1": STEADY, f"{SERVE} 2": STEADY, "wrapper r1n01 3": STEADY}
 MET = Entry("met", 0.0, 0, "r1n01", 0, ("r1n01", "r1n02"))
 WENT_WELL = (
     MET,
@@ -30,8 +31,7 @@ WENT_WELL = (
 
 
 def evidence(entries=WENT_WELL, status=0, left=(), **more):
-    lives = {f"{NEVER_KILLED} 1": STEADY, f"{SERVE} 2": STEADY}
-    return replace(Evidence(0.0, 12.1, [Fate(PAIR, Diary(entries), status, left)], [], lives), **more)
+    return replace(Evidence(0.0, 12.1, [Fate(PAIR, Diary(entries), status, left)], [], LIVES), **more)
 
 
 def breaches(found):
@@ -116,14 +116,20 @@ def test_a_real_process_that_leaks_is_found(leak):
             leaker.stdout.readline()
             life.append(Footprint.of(Path(f"/proc/{leaker.pid}"), at))
 
-    (sentence,) = leaks(evidence(lives={f"{NEVER_KILLED} 1": STEADY, f"{SERVE} 2": life}))
+    (sentence,) = leaks(evidence(lives=LIVES | {f"{SERVE} 2": life}))
     assert "serve 2 grew" in sentence
 
 
 def test_memory_is_not_called_flat_if_no_process_lived_long():
-    (sentence,) = leaks(evidence(lives={f"{NEVER_KILLED} 1": STEADY * 3, f"{SERVE} 2": STEADY}))
+    (sentence,) = leaks(evidence(lives=LIVES | {f"{NEVER_KILLED} 1": STEADY * 3}))
 
     assert "No process of serve" in sentence
+
+
+def test_memory_is_not_called_flat_if_no_wrapper_was_found():
+    (sentence,) = leaks(evidence(lives={f"{NEVER_KILLED} 1": STEADY, f"{SERVE} 2": STEADY}))
+
+    assert "No wrapper" in sentence
 
 
 def test_a_seed_deals_the_same_blows_and_spares_the_processes_that_are_watched():
