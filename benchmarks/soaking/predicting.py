@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,7 +19,7 @@ from spareplan.journal.events import NODE_DOWN
 
 Command = Callable[..., dict[str, Any]]
 """Runs `spareplan` with these arguments and --json."""
-_LONGEST_SWAP_S = 8.0
+_LONGEST_DETECTION_S, _LONGEST_SWAP_S = 40.0, 8.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ def calibration_of(evidence: Evidence, journal: Path) -> Calibration:
     detections_s, swaps_s = [], []
     for cut in (blow for blow in evidence.blows if blow.kind == "power"):
         # Slurm gives whole seconds.
-        down_at = next(each.at for each in downs if each.subject == cut.target and each.at > cut.at - 1)
+        down_at = next((it.at for it in downs if it.subject == cut.target and it.at > cut.at - 1), math.inf)
+        # A node that was repaired between two looks is not in the journal.
+        if down_at - cut.at > _LONGEST_DETECTION_S:
+            continue
         detections_s.append(down_at - cut.at)
         for swap in swapped:
             lost, spare = swap.details["nodes"]

@@ -10,10 +10,12 @@ import pytest
 
 from benchmarks.soaking import worker
 from benchmarks.soaking.checks import CHECKS, doubled_ranks, leaks, lost_jobs, split_slices
-from benchmarks.soaking.evidence import Diary, Entry, Evidence, Fate, Footprint
+from benchmarks.soaking.evidence import Diary, Entry, Evidence, Fate, Footprint, Landed
 from benchmarks.soaking.playing import play
-from benchmarks.soaking.predicting import predict
+from benchmarks.soaking.predicting import calibration_of, predict
 from benchmarks.soaking.script import NEVER_KILLED, SERVE, Blow, Job, Rates, kills, power_cuts
+from spareplan.journal.database import Database
+from spareplan.journal.events import node_down
 from tests.labs.started import wait_until
 
 PAIR = Job("pair", 1, 2, 0, ("rack1",), "crash")
@@ -130,6 +132,14 @@ def test_memory_is_not_called_flat_if_no_wrapper_was_found():
     (sentence,) = leaks(evidence(lives={f"{NEVER_KILLED} 1": STEADY, f"{SERVE} 2": STEADY}))
 
     assert "No wrapper" in sentence
+
+
+def test_a_power_cut_that_the_journal_missed_is_not_timed_by_the_nodes_next_outage(tmp_path):
+    journal = tmp_path / "journal.sqlite"
+    Database(journal).add([node_down("r1n01", "Not responding", at=315.0)])
+    cuts = [Landed(10.0, "power", "r1n01"), Landed(20.0, "power", "r1n02"), Landed(300.0, "power", "r1n01")]
+
+    assert calibration_of(evidence(blows=cuts), journal).detections_s == [15.0]
 
 
 def test_a_seed_deals_the_same_blows_and_spares_the_processes_that_are_watched():
