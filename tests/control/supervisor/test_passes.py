@@ -1,14 +1,17 @@
 """How a supervisor paces its attempts, against an engine that grants everything and starts nothing."""
 
+from dataclasses import replace
+
 import pytest
 
 from spareplan.control.supervisor import launching
 from spareplan.control.supervisor.recording import Recorder
 from spareplan.control.supervisor.supervisor import Supervisor
-from spareplan.engines.local.cluster import PretendCluster
+from spareplan.engines.local.cluster import PretendCluster, even_racks
 from spareplan.engines.local.runs import LocalRun
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.engines.runs.spec import RunSpec
+from spareplan.fleet.snapshot import NodeState
 from spareplan.journal.writer import Journal
 
 SPEC = RunSpec("run-1", "local", ("true",), "/", 1, 2, 1, 1)
@@ -18,7 +21,17 @@ class Barren(LocalRun):
     def __init__(self, path):
         self.folder, self.racks, self.launches = RunFolder(path / "run"), PretendCluster(path), []
         self.folder.create(SPEC, {})
+        self.later_s, self.shown_free = 0, ()
         super().__init__(self.racks, SPEC, self.folder)
+
+    def observe(self):
+        seen = super().observe()
+        return replace(seen, at=seen.at + self.later_s)
+
+    def cluster(self):
+        real = super().cluster()
+        nodes = (replace(it, state=NodeState.UP) if it.name in self.shown_free else it for it in real.nodes)
+        return replace(real, nodes=tuple(nodes))
 
     def enlist(self, allocation, nodes):
         self.launches.append(nodes)
@@ -68,3 +81,39 @@ def test_a_wrapper_that_came_and_went_is_replaced_at_once_until_that_keeps_happe
         engine.depart("r1n02", count=count)
 
     assert engine.launches == [["r1n01", "r1n02", "r1n03"], ["r1n02"], ["r1n02"], ["r1n02"]]
+
+
+@pytest.fixture
+def two_small_racks(engine, supervisor, monkeypatch):
+    monkeypatch.setattr(launching, "SILENCE_S", 3600)
+    engine.racks.lay_out(even_racks(2, 3))
+    assert held_after(engine, supervisor, 0) == {"r1n01", "r1n02", "r1n03"}
+
+
+def held_after(engine, supervisor, later_s):
+    engine.later_s = later_s
+    for _ in range(4):
+        supervisor.pass_once()
+    return engine.racks.snapshot().busy
+
+
+def test_a_slice_asks_elsewhere_once_a_free_node_in_its_rack_has_not_been_granted_for_a_minute(
+    engine, supervisor, two_small_racks, capsys
+):
+    engine.racks.fail("r1n01", "r1n02")
+    engine.shown_free = ["r1n02"]
+
+    assert held_after(engine, supervisor, 0) == held_after(engine, supervisor, 30) == {"r1n03"}
+    assert "as free" not in capsys.readouterr().out
+    assert held_after(engine, supervisor, 61) >= {"r2n01", "r2n02"}
+    assert "The scheduler shows r1n02 as free, but has granted nothing there" in capsys.readouterr().out
+
+
+def test_a_moving_slice_goes_without_its_spare_if_the_rack_is_not_granted_whole(
+    engine, supervisor, two_small_racks
+):
+    engine.racks.fail("r1n01", "r1n02", "r2n03")
+    engine.shown_free = ["r2n03"]
+
+    assert held_after(engine, supervisor, 0) == {"r1n03"}
+    assert held_after(engine, supervisor, 61) >= {"r2n01", "r2n02"}

@@ -22,6 +22,7 @@ from spareplan.control.supervisor.provisioning import (
 )
 from spareplan.control.supervisor.recording import Recorder
 from spareplan.control.supervisor.situation import Situation
+from spareplan.control.supervisor.withheld import Withheld
 from spareplan.engines.runs.protocol import Purpose, RunEngine
 from spareplan.engines.runs.roster import Ending
 from spareplan.engines.runs.spec import RunSpec
@@ -47,7 +48,7 @@ class Supervisor:
         self.roster = engine.roster()
         self._not_before: dict[object, float] = {}
         self._immovable: set[str] = set()
-        self._launches = Launches()
+        self._launches, self._withheld = Launches(), Withheld()
         self._advertised: tuple[object, float] = (None, 0.0)
 
     def pass_once(self) -> Ending | None:
@@ -58,7 +59,7 @@ class Supervisor:
             self._recorder.seen(now.seen, self.roster)
             self._apply(list(direct(now)))
             now = replace(now, roster=self.roster)
-            steps = provision(now, self._engine.cluster() if lacks_nodes(now) else _UNSEEN, self._immovable)
+            steps = self._provision(now)
             if self.roster.ending and not steps:
                 return self.roster.ending
             self._take(steps)
@@ -88,6 +89,12 @@ class Supervisor:
                 raise UnreachableError(error.problem, path=error.path, hint=error.hint) from error
             self.roster = changes[-1].roster
             self._recorder.changed(changes)
+
+    def _provision(self, now: Situation) -> list[Step]:
+        cluster, withheld = self._engine.cluster() if lacks_nodes(now) else _UNSEEN, self._withheld
+        withheld.note(now, cluster)
+        steps = provision(now, withheld.closed_in(cluster), self._immovable)
+        return [Wait(withheld.reason), *steps] if withheld.nodes else steps
 
     def _take(self, steps: list[Step]) -> None:
         self._recorder.waiting([step.reason for step in steps if isinstance(step, Wait)])
