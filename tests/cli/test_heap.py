@@ -11,9 +11,9 @@ if sys.argv[1] == "held":
     give_back_large_blocks()
 bytearray(16 << 20)
 block = bytearray(4 << 20)
-heap = next(line for line in open("/proc/self/maps") if "[heap]" in line)
-first, last = (int(end, 16) for end in heap.split()[0].split("-"))
-print(first <= ctypes.addressof(ctypes.c_char.from_buffer(block)) < last)
+# The word before a block is its size, in which glibc sets this bit if it has mapped the block apart.
+before = ctypes.addressof(ctypes.c_char.from_buffer(block)) - ctypes.sizeof(ctypes.c_size_t)
+print(not ctypes.c_size_t.from_address(before).value & 2)
 """
 
 

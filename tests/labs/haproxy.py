@@ -65,7 +65,7 @@ class Load:
 
     def __init__(self, service, clients, stream):
         self.answers, self._service, self._stream = [], service, stream
-        self._stop = threading.Event()
+        self._stop, self._sent_at = threading.Event(), {}
         self._threads = [threading.Thread(target=self._send_all) for _ in range(clients)]
 
     def __enter__(self):
@@ -96,8 +96,14 @@ class Load:
 
         return wait_until(found, lambda: f"an answer from {site}, after {self.answers[-3:]}")
 
+    def outlast_open_requests(self):
+        """HAProxy retries one that met a dead server a second later, by the rules under which it came."""
+        now = time.monotonic()
+        wait_until(lambda: all(self._sent_at.get(it, 0) > now for it in self._threads), "the open requests")
+
     def _send_all(self):
         while not self._stop.wait(0.02):
+            self._sent_at[threading.current_thread()] = time.monotonic()
             self.answers.append(self._send())
 
     def _send(self):

@@ -71,6 +71,7 @@ def test_a_standby_takes_over_and_keeps_the_traffic_until_it_is_moved_back(new_l
         }
 
         act(lab, "move-traffic", site="ridge")
+        load.outlast_open_requests()
         moved = len(load.answers)
         lab.revive("harbour")
         lab.wait_until_up("primary1", "standby1", "standby2")
