@@ -1,3 +1,4 @@
+import os
 import platform
 import subprocess
 import sys
@@ -20,5 +21,7 @@ print(not ctypes.c_size_t.from_address(before).value & 2)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's allocator.")
 @pytest.mark.parametrize(("threshold", "on_the_heap"), [("usual", "True"), ("held", "False")])
 def test_a_large_block_stays_off_the_heap_after_a_larger_one_was_freed(threshold, on_the_heap):
-    said = subprocess.check_output([sys.executable, "-c", ON_THE_HEAP, threshold], text=True)
+    # A setting of the allocator in the environment holds the threshold too.
+    untuned = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "GLIBC_TUNABLES"))}
+    said = subprocess.check_output([sys.executable, "-c", ON_THE_HEAP, threshold], text=True, env=untuned)
     assert said.strip() == on_the_heap

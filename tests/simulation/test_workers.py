@@ -1,7 +1,9 @@
+import os
 import pickle
 import socket
 import threading
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 from distributed import LocalCluster
@@ -32,9 +34,9 @@ EVERYTHING = replace(
 @pytest.fixture(scope="module")
 def cluster():
     load_loop(lambda: None)
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_port=0, dashboard_address="127.0.0.1:0"
-    ) as local:
+    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    # Dask leaves its workers' allocator and thread settings in this process's environment.
+    with patch.dict(os.environ), LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as local:
         yield local
 
 
