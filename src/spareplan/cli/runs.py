@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.context import ClusterFile, EngineName, find_context
+from spareplan.cli.context import ClusterContext, ClusterFile, EngineName, find_context
 from spareplan.cli.options import DryRun, Json
 from spareplan.cli.output import note
 from spareplan.cli.output import show as show_result
 from spareplan.cli.process import collected_signals
 from spareplan.cli.run_options import USUAL_RUNS_DIR
+from spareplan.system.errors import InputError
 from spareplan.system.limits import MAX_COUNT
 from spareplan.system.words import printable
 
 if TYPE_CHECKING:
     from spareplan.control.supervisor.overview import RequestResult
+    from spareplan.engines.runs.catalog import StoredRun
     from spareplan.engines.runs.logs import LogLine
 
 app = typer.Typer(help="List runs, account for their time, and act on them.", no_args_is_help=True)
@@ -61,12 +63,12 @@ def show(
     cluster: ClusterFile = None,
     as_json: Json = False,
 ) -> None:
-    """Show a run's goodput, where the rest of its time went, and each interruption."""
-    from spareplan.control.supervisor.overview import overview_of
+    """Show a run's goodput, where the rest of its time went, each interruption, and a hang's stacks."""
+    from spareplan.control.supervisor.overview import review_of
     from spareplan.report.runs import render_run
 
-    found = find_context(cluster, engine).backend().catalog(runs_dir).find(run)
-    show_result(overview_of(found), render_run, as_json=as_json)
+    found = _find(find_context(cluster, engine), runs_dir, run)
+    show_result(review_of(found), render_run, as_json=as_json)
 
 
 @app.command()
@@ -89,7 +91,7 @@ def logs(
     from spareplan.control.supervisor.overview import merged_logs
     from spareplan.report.runs import format_log_line
 
-    found = find_context(cluster, engine).backend().catalog(runs_dir).find(run)
+    found = _find(find_context(cluster, engine), runs_dir, run)
     lines = merged_logs(found, ranks or (), generation)
     if as_json:
         show_result(LogListing(found.spec.id, list(deque(lines, last or _JSON_LINES))), print, as_json=True)
@@ -132,6 +134,20 @@ def cancel(
     with collected_signals() as signals:
         result = cancel_run(backend, backend.catalog(runs_dir).find(run), note, signals, dry_run=dry_run)
     show_result(result, _print_reason, as_json=as_json)
+
+
+def _find(site: ClusterContext, runs_dir: Path, run: str) -> StoredRun:
+    """The catalog's run, or else the one whose folder the journal names. Slurm puts the user before an id."""
+    from spareplan.control.supervisor.finding import journalled_folders, run_in_folder
+
+    try:
+        return site.backend().catalog(runs_dir).find(run)
+    except InputError:
+        run = run.rpartition("/")[2]
+        folder = journalled_folders(site.journal_database()).get(run)
+        if folder and (found := run_in_folder(run, folder)):
+            return found
+        raise
 
 
 def _print_reason(result: RequestResult) -> None:

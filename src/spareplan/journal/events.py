@@ -202,6 +202,9 @@ class RunEventKind(StrEnum):
     END = "end"
 
 
+NAMING_THE_FOLDER = (RunEventKind.PLACE, RunEventKind.END)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunEvent(JournalEvent):
     """An action of a run's supervisor."""
@@ -211,6 +214,8 @@ class RunEvent(JournalEvent):
     kind: RunEventKind
     run: str
     nodes: tuple[str, ...] = ()
+    folder: str | None = None
+    """The run's folder, in the events of `NAMING_THE_FOLDER`, by which it is found once it has ended."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +241,10 @@ class GenerationEvent(JournalEvent):
     """That wait for nodes."""
     redone_s: float | None = None
     """Spent on steps that were not kept."""
+    wall_s: float | None = None
+    """Its part of the run's wall time, from the stop of the generation before."""
+    kept_s: float | None = None
+    """Spent on steps that were kept."""
 
     @property
     def lost_s(self) -> float | None:

@@ -2,23 +2,54 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from spareplan.control.supervisor.overview import RunListing, RunOverview, RunPhase
+from spareplan.control.supervisor.account import TimeUse
+from spareplan.control.supervisor.overview import RunListing, RunOverview, RunPhase, RunReview
+from spareplan.control.supervisor.roster_edits import name_ranks
 from spareplan.engines.runs.logs import LogLine
 from spareplan.report import terminal
 from spareplan.report.journal import format_time
 from spareplan.system.words import count, duration, printable
 
-_LOST_TIME = {
-    "queue": "Waiting for nodes",
-    "start": "Starting",
-    "noticing": "Noticing failures",
-    "restart": "Restarting",
-    "redone": "Steps that were not kept",
-    "saving": "Saving",
-    "other": "After the last step",
+TIME_USES = {
+    TimeUse.KEPT: "Steps that were kept",
+    TimeUse.QUEUE: "Waiting for nodes",
+    TimeUse.START: "Starting",
+    TimeUse.NOTICING: "Noticing failures",
+    TimeUse.RESTART: "Restarting",
+    TimeUse.REDONE: "Steps that were not kept",
+    TimeUse.SAVING: "Saving",
+    TimeUse.OTHER: "After the last step",
+    TimeUse.UNKNOWN: "Running, with unknown progress",
 }
+_STACK_GROUPS, _STACK_LINES = 3, 12
+
+
+@dataclass(frozen=True)
+class TimeRow:
+    """One row of the table of where a run's time went."""
+
+    use: TimeUse
+    seconds: float | None
+    share: float | None
+
+
+def time_rows(run: RunOverview) -> list[TimeRow]:
+    if not run.wall_s:
+        return []
+    times = {"kept": None if run.goodput is None else run.goodput * run.wall_s} | vars(run.lost_s)
+    return [TimeRow(TimeUse(use), s, None if s is None else s / run.wall_s) for use, s in times.items()]
+
+
+def time_caveat(run: RunOverview) -> str:
+    """Why some of those rows are unknown."""
+    if run.lost_s.start is None:
+        return "No steps were found in the workers' output. --progress says what one looks like."
+    if run.lost_s.saving is None:
+        return "No good save was seen, which takes --checkpoints, so any saving counts as steps."
+    return ""
 
 
 def render_runs(listing: RunListing) -> None:
@@ -42,7 +73,7 @@ def render_runs(listing: RunListing) -> None:
     terminal.table(headers, rows, left=range(4))
 
 
-def render_run(run: RunOverview) -> None:
+def render_run(run: RunReview) -> None:
     name, step = f" ({run.name})" if run.name else "", "" if run.step is None else f", at step {run.step:,}"
     terminal.heading(f"{run.run}{name}: {run.state}{step}")
     if run.reason:
@@ -54,19 +85,14 @@ def render_run(run: RunOverview) -> None:
         + summary(run.goodput, run.wall_s)
     )
     if run.wall_s:
-        kept_s = None if run.goodput is None else run.goodput * run.wall_s
-        times = {"Steps that were kept": kept_s} | {
-            words: getattr(run.lost_s, kind) for kind, words in _LOST_TIME.items()
-        }
         rows = [
-            (words, _seconds(s), "" if s is None else _percent(s / run.wall_s)) for words, s in times.items()
+            (TIME_USES[it.use], _seconds(it.seconds), "" if it.share is None else _percent(it.share))
+            for it in time_rows(run)
         ]
         terminal.say()
         terminal.table(("Spent on", "Time", "Share"), rows)
-        if run.lost_s.start is None:
-            terminal.say("No steps were found in the workers' output. --progress says what one looks like.")
-        elif run.lost_s.saving is None:
-            terminal.say("No good save was seen, which takes --checkpoints, so any saving counts as steps.")
+        if caveat := time_caveat(run):
+            terminal.say(caveat)
     if run.interruptions:
         terminal.say()
         terminal.heading(count(len(run.interruptions), "interruption"))
@@ -79,6 +105,15 @@ def render_run(run: RunOverview) -> None:
         terminal.say()
     for exclusion in run.excluded:
         terminal.say(f"{exclusion.node} is kept out of the run, since {exclusion.reason.rstrip('.')}.")
+    for hang in run.stacks[-1:]:
+        terminal.say()
+        terminal.heading(f"Where the ranks stood when generation {hang.generation} hung")
+        for group in hang.groups[:_STACK_GROUPS]:
+            terminal.say(f"{name_ranks(group.ranks).capitalize()}:")
+            for line in group.text.splitlines()[:_STACK_LINES]:
+                terminal.say(f"  {line}")
+        if len(hang.groups) > _STACK_GROUPS or any(it.text.count("\n") >= _STACK_LINES for it in hang.groups):
+            terminal.say("This is cut short, and --json has more.")
 
 
 def summary(goodput: float | None, wall_s: float | None) -> str:

@@ -6,9 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spareplan.control.supervisor.account import LostTime, account_of, redone_s, waited_s
+from spareplan.control.supervisor.account import LostTime, TimeUse, account_of, generation_events, timeline_of
 from spareplan.engines.runs.detail import Steps
 from spareplan.engines.runs.history import Cause, Generation, Interruption, RunHistory
+from spareplan.engines.runs.spec import RunSpec
+
+SPEC = RunSpec("run-1", "local", ("train",), "/", 1, 4, 0, 0)
 
 
 def trained(number, started_at, import_s, first, last, noticed_s, **more):
@@ -37,7 +40,32 @@ def test_each_second_of_a_run_with_one_failure_is_accounted_for():
     assert account.goodput == pytest.approx(200 / 270)
     assert astuple(account.lost_s) == pytest.approx(astuple(LostTime(29, 10, 8, 6, 14, 0, 3)))
     assert account.interruptions[0].restart_s == 6
-    assert (redone_s(ONE_FAILURE), waited_s(ONE_FAILURE, 1)) == ({1: pytest.approx(14), 2: 0}, 29)
+    figures = [
+        (it.wall_s, it.kept_s, it.redone_s, it.waited_s) for it in generation_events(ONE_FAILURE, SPEC, 0)
+    ]
+    assert figures == [pytest.approx((92, 60, 14, 29)), pytest.approx((178, 140, 0, None))]
+
+
+def test_the_timeline_puts_the_same_seconds_in_order():
+    first, second = timeline_of(ONE_FAILURE, 9999)
+
+    assert [(it.use, round(it.until_at - it.from_at)) for it in (*first.spans, *second.spans)] == [
+        *(("start", 10), ("kept", 60), ("redone", 14), ("noticing", 8)),
+        *(("restart", 1), ("queue", 29), ("restart", 5), ("kept", 140), ("other", 3)),
+    ]
+    assert [(it.from_step, it.kept_step, it.last_step) for it in (first, second)] == [
+        (0, 30, 37),
+        (30, 100, 100),
+    ]
+
+
+def test_a_run_that_shows_no_steps_has_no_kept_time_in_its_timeline_or_its_figures():
+    silent = replace(
+        ONE_FAILURE, generations=tuple(replace(it, steps=None) for it in ONE_FAILURE.generations)
+    )
+
+    assert TimeUse.KEPT not in {span.use for each in timeline_of(silent, 0) for span in each.spans}
+    assert [each.kept_s for each in generation_events(silent, SPEC, 0)] == [None, None]
 
 
 def with_steps(history, **changes):
@@ -85,3 +113,11 @@ def test_through_any_rollbacks_each_kept_step_counts_once_and_the_parts_make_the
     assert account.goodput * account.wall_s + sum(filter(None, astuple(account.lost_s))) == pytest.approx(
         at - 1000
     )
+    history = RunHistory(1.0, 1000.0, None, 0.0, tuple(generations), stops, ended_at=at)
+    spans = [span for each in timeline_of(history, 0) for span in each.spans]
+    for use, seconds in ({"kept": 2 * reached} | vars(account.lost_s)).items():
+        assert sum(it.until_at - it.from_at for it in spans if it.use == use) == pytest.approx(
+            seconds or 0, abs=1e-6
+        )
+    events = list(generation_events(history, SPEC, 0))
+    assert sum(it.kept_s for it in events) / sum(it.wall_s for it in events) == pytest.approx(account.goodput)

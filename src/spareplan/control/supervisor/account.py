@@ -7,11 +7,15 @@ taken to last equally long. What the workers' output does not show is None, neve
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from spareplan.engines.runs.detail import Steps
 from spareplan.engines.runs.history import Cause, Generation, RunHistory
+from spareplan.engines.runs.spec import RunSpec
+from spareplan.journal.events import GenerationEvent
+from spareplan.system.words import duration
 
 _PLANNED = (Cause.DRAIN, Cause.EVICTION, Cause.DEFRAGMENTATION, Cause.RENEWAL, Cause.SLOW, Cause.TIME_LIMIT)
 
@@ -60,6 +64,49 @@ class RunAccount:
     """Before the first allocation, which is no part of the wall time."""
 
 
+class TimeUse(StrEnum):
+    """What a run's time was spent on: kept steps, or a field of `LostTime`."""
+
+    KEPT = "kept"
+    QUEUE = "queue"
+    START = "start"
+    NOTICING = "noticing"
+    RESTART = "restart"
+    REDONE = "redone"
+    SAVING = "saving"
+    OTHER = "other"
+    UNKNOWN = "unknown"
+    """The workers ran, and their output does not show whether that made steps that were kept."""
+
+
+@dataclass(frozen=True)
+class TimeSpan:
+    """A stretch of a run's wall time. One of steps includes the saves between them."""
+
+    use: TimeUse
+    from_at: float
+    until_at: float
+
+
+@dataclass(frozen=True)
+class GenerationProgress:
+    """How far one start of the workers got."""
+
+    number: int
+    started_at: float
+    stopped_at: float | None
+    checkpoint: str
+    """The save that it was given."""
+    saved_at: float | None
+    from_step: int | None
+    """The step after which it went on. Like the next two, None if it showed no steps, or only epochs."""
+    last_step: int | None
+    kept_step: int | None
+    """The last of its steps that was kept. None too where that cannot be told."""
+    spans: tuple[TimeSpan, ...]
+    """From the stop of the generation before. The last generation's go on to the end of the run."""
+
+
 def account_of(history: RunHistory, now: float, *, failed: bool = False) -> RunAccount:
     """The account until `now`. A run that `failed` loses its steps since its last save."""
     generations, until = history.generations, history.ended_at or now
@@ -73,8 +120,7 @@ def account_of(history: RunHistory, now: float, *, failed: bool = False) -> RunA
         queued_s = history.submitted_at and until - history.submitted_at
         return RunAccount(None, None, LostTime(), interruptions, queued_s)
     wall_s, queued_s = until - history.allocated_at, history.allocated_at - history.submitted_at
-    waiting_s = history.queued_s + (until - history.waiting_since if history.waiting_since else 0.0)
-    queue_s = sum(each.queued_s for each in generations) + waiting_s
+    queue_s = sum(each.queued_s for each in generations) + _waiting_s(history, until)
     trained = [(each, each.steps) for each in generations if each.steps and each.steps.stride]
     if not trained or wall_s <= 0:
         return RunAccount(wall_s, None, LostTime(queue_s), interruptions, queued_s)
@@ -109,6 +155,97 @@ def account_of(history: RunHistory, now: float, *, failed: bool = False) -> RunA
     )
 
 
+def timeline_of(history: RunHistory, now: float, *, failed: bool = False) -> list[GenerationProgress]:
+    """The wall time of `account_of`, in order of time and without gaps."""
+    until, causes = history.ended_at or now, {each.generation: each.cause for each in history.interruptions}
+    sees_saves, shares = (
+        any(each.saved_at for each in history.generations),
+        _shares_of(history, failed=failed),
+    )
+    timeline, at = [], _accounted_from(history)
+    for each in history.generations:
+        steps, share = each.steps if each.steps and each.steps.stride else None, shares.get(each.number)
+        stopped_at, cause = each.stopped_at or until, causes.get(each.number)
+        starting = TimeUse.START if each.number == 1 else TimeUse.RESTART
+        ends = [(starting, each.started_at - each.queued_s), (TimeUse.QUEUE, each.started_at)]
+        if steps and (began_at := _training_from(each)) is not None:
+            kept_until = began_at + (steps.last_at - began_at) * (share or 0.0)
+            stopping = TimeUse.SAVING if cause in _PLANNED and sees_saves else TimeUse.NOTICING
+            ends += [
+                (starting, began_at),
+                (TimeUse.KEPT, kept_until),
+                (TimeUse.UNKNOWN if share is None else TimeUse.REDONE, steps.last_at),
+                (stopping if cause else TimeUse.OTHER, stopped_at),
+            ]
+        else:
+            ends.append((starting if shares else TimeUse.UNKNOWN, stopped_at))
+        if each is history.generations[-1]:
+            after = TimeUse.RESTART if cause else TimeUse.OTHER
+            ends += [(after, until - _waiting_s(history, until)), (TimeUse.QUEUE, until)]
+        spans: list[TimeSpan] = []
+        for use, end_at in ends:
+            # Steps are timed by a node's clock, and stops by the supervisor's.
+            if (end_at := min(end_at, until)) > at:
+                joined = bool(spans) and spans[-1].use is use
+                spans.append(TimeSpan(use, spans.pop().from_at if joined else at, end_at))
+                at = end_at
+        first = last = kept = None
+        if steps and not steps.in_epochs:
+            first, last = steps.first - steps.stride, steps.last
+            kept = None if share is None else round(first + share * (last - first))
+        timeline.append(
+            GenerationProgress(
+                each.number,
+                each.started_at,
+                each.stopped_at,
+                each.checkpoint,
+                each.saved_at,
+                first,
+                last,
+                kept,
+                tuple(spans),
+            )
+        )
+    return timeline
+
+
+def generation_events(
+    history: RunHistory, spec: RunSpec, now: float, *, failed: bool = False
+) -> Iterator[GenerationEvent]:
+    """Each generation's figures as the journal keeps them. One that still runs has those until `now`."""
+    until, interruptions = history.ended_at or now, {each.generation: each for each in history.interruptions}
+    shares, at = _shares_of(history, failed=failed), _accounted_from(history)
+    waits = {each.number - 1: each.queued_s for each in history.generations}
+    for each in history.generations:
+        stop, stopped_at = interruptions.get(each.number), each.stopped_at or until
+        wall_until = max(at, stopped_at, until if each is history.generations[-1] else 0.0)
+        kept_s = redone_s = None
+        if each.steps and each.number in shares:
+            stepping_s = _stepping_s(each, each.steps)
+            kept_s, redone_s = stepping_s * shares[each.number], stepping_s * (1 - shares[each.number])
+        elif shares and _training_from(each) is None:
+            kept_s = 0.0
+        yield GenerationEvent(
+            run=spec.id,
+            generation=each.number,
+            name=spec.name,
+            workers=spec.workers,
+            noticing_s=max(0.0, stopped_at - each.steps.last_at) if each.steps else None,
+            ran_s=stopped_at - each.started_at,
+            cause=str(stop.cause) if stop else None,
+            node=stop.node if stop else None,
+            restart_s=restart_s(history, each.number),
+            waited_s=waits.get(each.number),
+            redone_s=redone_s,
+            wall_s=wall_until - at,
+            kept_s=kept_s,
+            text=f"Generation {each.number} ran for {duration(stopped_at - each.started_at)}.",
+            at=stopped_at,
+            key=each.number,
+        )
+        at = wall_until
+
+
 def restart_s(history: RunHistory, number: int) -> float | None:
     """From the stop of a generation until the next one trained, if it did."""
     index = number - history.generations[0].number if history.generations else -1
@@ -119,20 +256,22 @@ def restart_s(history: RunHistory, number: int) -> float | None:
     return max(0.0, resumed_at - stopped_at - following.queued_s) if resumed_at and stopped_at else None
 
 
-def waited_s(history: RunHistory, number: int) -> float | None:
-    """The wait for nodes between a generation and the next, if there was a next."""
-    return next((each.queued_s for each in history.generations if each.number == number + 1), None)
+def _waiting_s(history: RunHistory, until: float) -> float:
+    """The wait for nodes since the last generation started."""
+    return history.queued_s + (until - history.waiting_since if history.waiting_since else 0.0)
 
 
-def redone_s(history: RunHistory) -> dict[int, float]:
-    """The time that each generation spent on steps that were not kept so far, where that can be told."""
+def _accounted_from(history: RunHistory) -> float:
+    """The first allocation, or the first start that is known if earlier generations are not."""
+    first = history.generations[0] if history.generations else None
+    if first and (first.number > 1 or history.allocated_at is None):
+        return first.started_at
+    return history.allocated_at or 0.0
+
+
+def _shares_of(history: RunHistory, *, failed: bool) -> dict[int, float]:
     trained = [(each, each.steps) for each in history.generations if each.steps and each.steps.stride]
-    shares = _kept_shares(trained, sees_saves=any(it.saved_at for it in history.generations), failed=False)
-    return {
-        it.number: _stepping_s(it, steps) * (1 - shares[it.number])
-        for it, steps in trained
-        if it.number in shares
-    }
+    return _kept_shares(trained, sees_saves=any(it.saved_at for it in history.generations), failed=failed)
 
 
 def _training_from(generation: Generation) -> float | None:

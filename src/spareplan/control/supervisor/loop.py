@@ -116,7 +116,8 @@ def supervise(
     """
     spec, folder = run.spec, run.folder
     reporter = InterruptionReporter(spec, say)
-    loop = _Loop(run, RunRecorder(spec.id, journal, say, reporter.report), say, signals, standby)
+    recorder = RunRecorder(spec.id, journal, say, reporter.report, folder.path)
+    loop = _Loop(run, recorder, say, signals, standby)
     logs = LogFollower(folder, spec.workers)
 
     def show_new_lines(*, last: bool = False) -> None:

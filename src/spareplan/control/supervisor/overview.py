@@ -9,10 +9,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from spareplan.control.supervisor.account import InterruptionAccount, LostTime, account_of
+from spareplan.control.supervisor.account import (
+    GenerationProgress,
+    InterruptionAccount,
+    LostTime,
+    account_of,
+    timeline_of,
+)
 from spareplan.engines.runs.catalog import StoredRun
+from spareplan.engines.runs.history import RunHistory
 from spareplan.engines.runs.logs import MOST_FOLLOWED, LogLine
-from spareplan.engines.runs.roster import Exclusion
+from spareplan.engines.runs.roster import Exclusion, Roster
+from spareplan.engines.runs.stacks import HangStacks
 from spareplan.system.errors import InputError, quoted, suggest
 
 
@@ -56,6 +64,16 @@ class RunOverview:
 
 
 @dataclass(frozen=True)
+class RunReview(RunOverview):
+    """All that `runs show` and the run's page tell of one run."""
+
+    nodes: tuple[str | None, ...]
+    """By rank, as they are now or were at the end. None for a rank that has no node."""
+    timeline: tuple[GenerationProgress, ...]
+    stacks: tuple[HangStacks, ...]
+
+
+@dataclass(frozen=True)
 class RunListing:
     """A user's runs, oldest first."""
 
@@ -72,8 +90,23 @@ class RequestResult:
 
 
 def overview_of(run: StoredRun) -> RunOverview:
-    roster, history = run.roster(), run.history()
-    ending, until = roster.ending, time.time()
+    return _overview(run, run.roster(), run.history(), time.time())
+
+
+def review_of(run: StoredRun) -> RunReview:
+    roster, history, now = run.roster(), run.history(), time.time()
+    overview = _overview(run, roster, history, now)
+    timeline = timeline_of(history, history.written_at or now, failed=overview.state is RunPhase.FAILED)
+    return RunReview(
+        **vars(overview),
+        nodes=tuple(None if post.lost else post.node for post in roster.posts),
+        timeline=tuple(timeline),
+        stacks=tuple(run.stacks()),
+    )
+
+
+def _overview(run: StoredRun, roster: Roster, history: RunHistory, now: float) -> RunOverview:
+    ending, until = roster.ending, now
     if ending:
         state, reason = RunPhase.FAILED if ending.status else RunPhase.FINISHED, ending.reason
         until = history.written_at

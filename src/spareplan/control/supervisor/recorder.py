@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from spareplan.control.supervisor.account import redone_s, restart_s, waited_s
+from spareplan.control.supervisor.account import generation_events
 from spareplan.control.supervisor.probation import ProbationTracker
 from spareplan.control.supervisor.roster_edits import Transition
 from spareplan.engines.runs.history import RunHistory
@@ -15,6 +16,7 @@ from spareplan.engines.runs.roster import Roster
 from spareplan.engines.runs.spec import RunSpec
 from spareplan.fleet.snapshot import NodeState
 from spareplan.journal.events import (
+    NAMING_THE_FOLDER,
     GenerationEvent,
     NodeEventKind,
     NodeTestOutcome,
@@ -26,7 +28,6 @@ from spareplan.journal.events import (
 from spareplan.journal.writer import Journal
 from spareplan.system.errors import InputError, UnreachableError
 from spareplan.system.units import MINUTE
-from spareplan.system.words import duration
 
 _SETTLES_WITHIN_S = 30 * MINUTE
 
@@ -40,9 +41,11 @@ class RunRecorder:
         journal: Journal,
         say: Callable[[str], None],
         report: Callable[[GenerationEvent], None] = lambda _: None,
+        folder: Path | None = None,
     ) -> None:
         """`report` is given generations in order, some of them repeatedly. It must return at once."""
         self._run, self._journal, self._say, self._report = run, journal, say, report
+        self._folder = str(folder) if folder else None
         self.probation = ProbationTracker(journal.database)
         self._own: set[str] = set()
         self._out = _out_of_service(journal)
@@ -64,7 +67,10 @@ class RunRecorder:
 
     def did(self, kind: RunEventKind, reason: str, key: object, nodes: Sequence[str] = ()) -> None:
         self._say(reason)
-        self._journal.record(RunEvent(kind=kind, run=self._run, nodes=tuple(nodes), text=reason, key=key))
+        folder = self._folder if kind in NAMING_THE_FOLDER else None
+        self._journal.record(
+            RunEvent(kind=kind, run=self._run, nodes=tuple(nodes), folder=folder, text=reason, key=key)
+        )
 
     def notice(self, key: object, text: str) -> None:
         if key not in self._noticed:
@@ -72,7 +78,7 @@ class RunRecorder:
             self._say(f"warning: {text}")
             self._journal.record(RunEvent(kind=RunEventKind.NOTICE, run=self._run, text=text, key=key))
 
-    def measured(self, history: RunHistory, spec: RunSpec) -> None:
+    def measured(self, history: RunHistory, spec: RunSpec, *, failed: bool = False) -> None:
         """Journal each generation whose cause is settled: a later one has trained, or the run has ended."""
         trained = (each.number for each in reversed(history.generations) if each.steps and each.steps.stride)
         settled = (
@@ -83,27 +89,9 @@ class RunRecorder:
         if settled <= self._measured:
             self._report_overdue(history, spec)
             return
-        interruptions = {each.generation: each for each in history.interruptions}
-        redone = redone_s(history)
-        for each in history.generations:
-            if self._measured < each.number <= settled and each.stopped_at:
-                stop, ran_s = interruptions.get(each.number), each.stopped_at - each.started_at
-                event = GenerationEvent(
-                    run=self._run,
-                    generation=each.number,
-                    name=spec.name,
-                    workers=spec.workers,
-                    noticing_s=max(0.0, each.stopped_at - each.steps.last_at) if each.steps else None,
-                    ran_s=ran_s,
-                    cause=str(stop.cause) if stop else None,
-                    node=stop.node if stop else None,
-                    restart_s=restart_s(history, each.number),
-                    waited_s=waited_s(history, each.number),
-                    redone_s=redone.get(each.number),
-                    text=f"Generation {each.number} ran for {duration(ran_s)}.",
-                    at=each.stopped_at,
-                    key=each.number,
-                )
+        stopped = {each.number for each in history.generations if each.stopped_at}
+        for event in generation_events(history, spec, history.written_at, failed=failed):
+            if self._measured < event.generation <= settled and event.generation in stopped:
                 self._journal.record(event)
                 self._report(event)
         self._measured = settled

@@ -189,7 +189,8 @@ class Supervisor:
             stalled_since=since,
             written_at=run.seen.at,
         )
-        self._recorder.measured(self.history, self.spec)
+        ending = self.roster.ending
+        self._recorder.measured(self.history, self.spec, failed=bool(ending and ending.status))
         stored = self._stored_history
         is_news = any(change.kind for change in transitions) or stalled != stored.stalled
         if is_news or self.history.ended_at != stored.ended_at or self._pauses.is_due("history"):

@@ -19,6 +19,7 @@ from spareplan.engines.runs.catalog import StoredRun
 from spareplan.engines.runs.history import RunHistory
 from spareplan.engines.runs.logs import LogLine
 from spareplan.engines.runs.roster import Roster
+from spareplan.engines.runs.stacks import HangStacks, stacks_in_annotation
 from spareplan.engines.runs.stalls import is_recent
 from spareplan.system.errors import InputError, SpareplanError, quoted
 
@@ -58,6 +59,9 @@ class JobRun:
                 yield from self._lines_of(pod, rank)
             except SpareplanError as error:
                 self._warn(f"The log of the pod {pod.ref.name} is left out: {error}")
+
+    def stacks(self) -> list[HangStacks]:
+        return stacks_in_annotation(self._job.annotations.get(names.STACKS, ""), self.spec.workers)
 
     def evict(self, node: str) -> None:
         """All requests share one annotation, so the write names the version that it has read."""

@@ -15,6 +15,7 @@ from spareplan.engines.runs.lease import is_supervised
 from spareplan.engines.runs.logs import LogLine, read_log
 from spareplan.engines.runs.roster import Roster
 from spareplan.engines.runs.spec import RunSpec
+from spareplan.engines.runs.stacks import HangStacks, stacks_in_folder
 from spareplan.system.errors import InputError, UnreachableError, quoted, suggest
 
 
@@ -33,6 +34,9 @@ class StoredRun(Protocol):
 
     def log(self, rank: int) -> Iterator[LogLine]:
         """All that the rank has printed, oldest first."""
+
+    def stacks(self) -> list[HangStacks]:
+        """Those of its newest hangs, oldest first."""
 
     def evict(self, node: str) -> None:
         """Ask the supervisor to swap the node out after a save. It does not wait."""
@@ -68,6 +72,9 @@ class FolderRun:
 
     def log(self, rank: int) -> Iterator[LogLine]:
         return read_log(self._folder, rank)
+
+    def stacks(self) -> list[HangStacks]:
+        return stacks_in_folder(self._folder.path / "logs")
 
     def evict(self, node: str) -> None:
         self._folder.request(f"evict-{node}")

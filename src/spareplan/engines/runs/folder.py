@@ -21,6 +21,7 @@ from spareplan.engines.runs.history import RunHistory
 from spareplan.engines.runs.protocol import AgentReport, AllocatedNode, RunObservation, WorkerState
 from spareplan.engines.runs.roster import Roster
 from spareplan.engines.runs.spec import VERSION, RunSpec
+from spareplan.engines.runs.stacks import stacks_path
 from spareplan.system.errors import InputError, UnreachableError
 from spareplan.system.files import read_bytes, sync_folder, write_together
 from spareplan.system.process import without_secrets
@@ -130,7 +131,7 @@ class RunFolder:
             draft.replace(path)
 
     def keep_stacks(self, generation: int, stacks: Mapping[int, str]) -> str:
-        path = self.path / "logs" / f"stacks-{generation}.txt"
+        path = stacks_path(self.path / "logs", generation)
         write_together({path: "".join(f"=== rank {rank} ===\n{text}\n" for rank, text in stacks.items())})
         return str(path)
 
