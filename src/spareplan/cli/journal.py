@@ -48,6 +48,15 @@ def show(
         list[str] | None,
         typer.Option("--kind", metavar="KIND", help="Only this kind, such as node-down. Repeatable."),
     ] = None,
+    node: Annotated[
+        str, typer.Option("--node", metavar="NODE", help="Only what is about this node, or touches it.")
+    ] = "",
+    job: Annotated[
+        str, typer.Option("--job", metavar="JOB", help="Only what is about this job or run.")
+    ] = "",
+    text: Annotated[
+        str, typer.Option("--text", metavar="TEXT", help="Only events with these words, in any case.")
+    ] = "",
     within: Annotated[
         float | None, quantity("--within", positive_duration, "DURATION", "Only this far back, such as 7d.")
     ] = None,
@@ -59,10 +68,12 @@ def show(
     as_json: Json = False,
 ) -> None:
     """List what happened, oldest first."""
+    from spareplan.journal.paging import EventFilter
     from spareplan.report.journal import render_events
 
     journal = _existing(file or find_context(cluster, engine).journal_path)
-    events = journal.events(kinds or (), since=time.time() - within if within else 0.0, last=last or -1)
+    since = time.time() - within if within else 0.0
+    events = journal.search(EventFilter(tuple(kinds or ()), node, job, since, text=text), last)[::-1]
     show_result(
         JournalListing(journal.path, events), lambda shown: render_events(shown.events), as_json=as_json
     )

@@ -9,11 +9,13 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from spareplan.journal import index
 from spareplan.journal.events import EventRow, JournalEvent, NodeEvent, WatchSpan
+from spareplan.journal.paging import EventFilter, EventPage, EventPosition, select_page
 from spareplan.system.errors import InputError
 
 E = TypeVar("E", bound=JournalEvent)
@@ -23,6 +25,7 @@ _APPLICATION = int.from_bytes(b"SPJL")
 _SQLITE = b"SQLite format 3\0"
 _LOCK_WAIT_S = 10.0
 _LATEST_S = 1e11
+_PAGE = 20_000
 _TABLES = (
     "CREATE TABLE events (id TEXT PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, "
     "subject TEXT NOT NULL, text TEXT NOT NULL, details TEXT NOT NULL)",
@@ -76,6 +79,8 @@ class JournalDatabase:
                 if not self._has_tables(connection):
                     for statement in _TABLES:
                         connection.execute(statement)
+                if not index.is_built(connection):
+                    index.build(connection)
                 added = connection.executemany(_ADD_EVENT, rows).rowcount
                 connection.executemany(_GROW_WATCH, [(w.id, w.first_at, w.last_at, w.nodes) for w in watches])
                 connection.execute("COMMIT")
@@ -97,9 +102,34 @@ class JournalDatabase:
         with_text = (
             "AND (instr(lower(subject), lower(?)) OR instr(lower(details), lower(?)))" if texts else ""
         )
-        query = f"SELECT * FROM events WHERE at >= ? {of_kind} {with_text} ORDER BY at DESC, id DESC LIMIT ?"
+        table = "events INDEXED BY events_by_kind" if kinds else "events"
+        query = f"SELECT * FROM {table} WHERE at >= ? {of_kind} {with_text} ORDER BY at DESC, id DESC LIMIT ?"
         with self._explained("read"):
             return [_event(row) for row in reversed(self._select(query, since, *kinds, *texts, last))]
+
+    def page(self, wanted: EventFilter, before: EventPosition | None = None, limit: int = 100) -> EventPage:
+        """Up to `limit` of the wanted events, newest first. A page's `older` is the next one's `before`."""
+        node, job, text, *kinds = map(_storable, (wanted.node, wanted.job, wanted.text, *wanted.kinds))
+        wanted = replace(wanted, kinds=tuple(kinds), node=node, job=job, text=text)
+        with self._explained("read"), self._reading() as connection:
+            rows, older = select_page(connection, wanted, before, limit) if connection else ([], None)
+            return EventPage(tuple(map(_event, rows)), older)
+
+    def search(self, wanted: EventFilter, most: int | None = None) -> list[EventRow]:
+        """The wanted events, newest first. It reads page by page, so that no writer waits long."""
+        found: list[EventRow] = []
+        before = None
+        while most is None or len(found) < most:
+            page = self.page(wanted, before, _PAGE if most is None else min(_PAGE, most - len(found)))
+            found += page.events
+            if (before := page.older) is None:
+                break
+        return found
+
+    def counts(self) -> dict[str, int]:
+        """How many events there are of each kind that it holds."""
+        with self._explained("read"):
+            return {row[0]: int(row[1]) for row in self._select("SELECT * FROM event_counts ORDER BY kind")}
 
     def read(self, family: type[E], *kinds: str, since: float = 0.0, containing: str = "") -> list[E]:
         """The typed events of one family, or of some of its kinds, in order of time."""
@@ -119,10 +149,19 @@ class JournalDatabase:
             return [_typed(NodeEvent, _event(row)) for row in self._select(query, *NodeEvent.kinds())]
 
     def _select(self, query: str, *values: object) -> list[sqlite3.Row]:
+        with self._reading() as connection:
+            return connection.execute(query, values).fetchall() if connection else []
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        """A transaction in which the index can be read, or None if nothing was ever written."""
         # Not read-only: a reader may have to roll back what a killed writer left half done.
         with self._connect("rw") as connection:
             connection.execute("BEGIN")
-            return connection.execute(query, values).fetchall() if self._has_tables(connection) else []
+            has_tables = self._has_tables(connection)
+            if has_tables and not index.is_built(connection):
+                index.add_views(connection)
+            yield connection if has_tables else None
 
     def _connect(self, mode: str) -> closing[sqlite3.Connection]:
         # SQLite's default rollback mode, since WAL needs memory that two hosts cannot share.
