@@ -74,3 +74,26 @@ def test_a_missing_program_is_refused_before_anything_is_restored(ckpt, far):
 def test_the_command_is_told_the_folder_and_a_step_to_stop_at(ckpt, synced):
     check = 'test -d "$1/step-200" && test "$2" = --steps=300'
     ckpt("test-restore", synced, "--", "sh", "-c", check, "-", "{checkpoints}", "--steps={step+100}")
+
+
+def test_a_command_that_works_out_productions_folder_for_itself_cannot_write_there(
+    ckpt, synced, run, monkeypatch
+):
+    before = sorted(run.rglob("*"))
+    monkeypatch.setenv("OUTPUT", str(run))
+    monkeypatch.setattr("tempfile.tempdir", str(run))
+    harm = "import os, shutil; os.chdir(os.environ['OUTPUT']); shutil.rmtree('step-100')"
+    save = "import sys; open(sys.argv[1] + '/saved', 'w').close()"
+    assert "exited with 1" in ckpt("test-restore", synced, "--", sys.executable, "-c", harm, status=1).out
+    ckpt("test-restore", synced, "--", sys.executable, "-c", save, "{checkpoints}")
+    assert sorted(run.rglob("*")) == before
+
+
+def test_without_mount_namespaces_a_command_must_be_told_to_save_into_the_scratch_folder(
+    ckpt, synced, tmp_path, monkeypatch
+):
+    (denied := tmp_path / "denied.py").write_text("raise SystemExit('unshare: Operation not permitted')")
+    monkeypatch.setattr("spareplan.checkpoints.restoring.read_only.__file__", str(denied))
+    refusal = ckpt("test-restore", synced, "--", "true", "{checkpoint}", status=2).err
+    assert "cannot be made read-only for the command (unshare: Operation not permitted)" in refusal
+    ckpt("test-restore", synced, "--", "true", "{checkpoints}")

@@ -1,20 +1,26 @@
-"""The check that a rehearsal's command does not name a place where production keeps its checkpoints.
+"""The guards that keep a rehearsal's command from the places where production keeps its checkpoints.
 
 A trainer that is pointed at production's folder resumes from there, so the rehearsal proves nothing. It also
-saves there, and its rotation deletes production's saves. Only text is checked: a path that the program works
-out for itself cannot be seen.
+saves there, and its rotation deletes production's saves. A command that names such a place is refused. Since
+a program may work a path out for itself, one that runs on this host also gets those folders read-only.
 """
 
 from __future__ import annotations
 
+import logging
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from spareplan.checkpoints.restoring import read_only
 from spareplan.system.errors import InputError, quoted
+from spareplan.system.process import run_command
 
+_log = logging.getLogger(__name__)
+_MOUNTS_WITHIN_S = 60.0
 _READS_SCRATCH = re.compile(r"\{checkpoints?\}|SPAREPLAN_CHECKPOINT")
 _SAVES_TO_SCRATCH = re.compile(r"\{checkpoints\}|SPAREPLAN_CHECKPOINT_DIR")
 """{checkpoint} is not among them: it says what to resume from, and the trainer may save anywhere."""
@@ -55,6 +61,30 @@ def refuse_production(command: Sequence[str], places: Iterable[str | Path]) -> N
                     hint="A rehearsal must resume from its scratch folder, and save there. "
                     "Write {checkpoints} for that folder, and {checkpoint} for the restored save.",
                 )
+
+
+def with_read_only(command: Sequence[str], folders: Iterable[str], scratch: Path) -> list[str]:
+    """The command, wrapped so that it cannot write to those of the folders that are here.
+
+    Where this host has no mount namespaces to give, only a command that is told to save into the scratch
+    folder may run.
+    """
+    writable = sorted(str(_resolved(it)) for it in folders if os.path.isdir(it) and os.access(it, os.W_OK))  # noqa: PTH112
+    if not writable:
+        return list(command)
+    prefix = [sys.executable, "-I", read_only.__file__, str(scratch.resolve()), *writable, "--"]
+    trial = run_command(prefix, timeout_s=_MOUNTS_WITHIN_S)
+    if trial.status == 0:
+        return [*prefix, *command]
+    problem = f"{writable[0]} cannot be made read-only for the command ({trial.err.strip() or 'no answer'})"
+    if not any(map(_SAVES_TO_SCRATCH.search, (*command, *dict(_small_files(command)).values()))):
+        raise InputError(
+            f"{problem}, and production keeps its checkpoints there",
+            hint="Give the command {checkpoints} as the folder to save in, or run the test as a user or on a "
+            "host that cannot write there.",
+        )
+    _log.warning("%s. It must save only into {checkpoints}.", problem)
+    return list(command)
 
 
 def _resolved(place: str) -> Path:

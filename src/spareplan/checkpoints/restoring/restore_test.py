@@ -15,7 +15,7 @@ from pathlib import Path
 
 from spareplan.checkpoints.catalog.reading import CatalogReader
 from spareplan.checkpoints.catalog.restore_tests import RestoreTest, write_test
-from spareplan.checkpoints.restoring.production_guard import refuse_production
+from spareplan.checkpoints.restoring.production_guard import refuse_production, with_read_only
 from spareplan.checkpoints.restoring.restore import Restored, restore
 from spareplan.checkpoints.restoring.selection import Selection
 from spareplan.checkpoints.restoring.versions import versions
@@ -48,8 +48,8 @@ def rehearse(
         raise InputError(
             f"there is no program {quoted(command[0])}", hint="Give the command after --, unquoted."
         )
-    if command:
-        refuse_production(command, [store, *_source_folders(store)])
+    production = [store, *_source_folders(store)] if command else []
+    refuse_production(command, production)
     began = time.monotonic()
     test = RestoreTest(
         passed=False,
@@ -67,12 +67,13 @@ def rehearse(
         versions={},
     )
     with _scratch_folder(scratch) as folder:
+        guarded = with_read_only(command, production, Path(folder))
         try:
             restored = restore([store], Path(folder, "checkpoints"), wanted, on_progress=on_progress)
         except DamagedError as error:
             test = replace(test, reason=error.problem, restore_s=time.monotonic() - began)
         else:
-            test = _judged(test, restored, command, Path(folder, "checkpoints"), timeout_s)
+            test = _judged(test, restored, guarded, Path(folder, "checkpoints"), timeout_s)
     test = replace(test, versions=versions(command))
     try:
         write_test(open_store(store), test)
