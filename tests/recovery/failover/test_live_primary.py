@@ -1,11 +1,14 @@
 """Moves away from a primary that trains: the planned switchover, the mistaken failover, and the clocks."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from dataclasses import replace
+
+import pytest
 
 from spareplan.checkpoints.fencing.takeover import TakeOverTerms, take_over
 from spareplan.checkpoints.syncing.identity import AgentIdentity
@@ -129,11 +132,41 @@ def test_a_last_save_that_is_lost_with_the_primary_is_not_given_up_unasked(sites
     sites.steer("harbour", "rarely")
     monkeypatch.setitem(dispatch._TASKS, "copy", copy_unless_stopped)
     spareplan("failover", "--yes", status=3)
-    assert "saved and stopped it and no longer answers" in spareplan("failover", "--yes", status=1).err
+    assert (
+        "in its folder at harbour, which has stopped answering"
+        in spareplan("failover", "--yes", status=1).err
+    )
     assert spareplan("failover", "--dry-run", "--json", "--accept-loss=pretrain").json["moves"][0][
         "left_behind"
     ]
     sites.return_primary()
+
+
+@pytest.mark.parametrize("stores", [["harbour-store"], []], ids=["in its store", "in its folder"])
+def test_a_save_that_only_an_earlier_command_saw_is_not_given_up_unasked(
+    sites, spareplan, monkeypatch, stores
+):
+    sites.save(10)
+    if stores:
+        sites.save(90_000, stores=stores)
+    else:
+        shutil.copytree(*(sites.folder / f"harbour/pretrain/checkpoints/step-{n}" for n in (10, 90_000)))
+    os.utime(sites.folder / "harbour/pretrain/checkpoints/step-90000/DONE")
+
+    def cut_off(*given):
+        sites.lose_primary()
+        raise UnreachableError("the link is cut")
+
+    with monkeypatch.context() as patch:
+        patch.setitem(dispatch._TASKS, "check", cut_off)
+        spareplan("failover", "--yes", status=3)
+    spareplan("failover", "--abandon", "--yes")
+    refusal = spareplan("failover", "--yes", status=1).err
+    assert "would go back to step-10, although there is step-90000" in refusal
+    assert "If harbour will answer again" in refusal
+    assert sites.starts("ridge") == []
+    spareplan("failover", "--yes", "--accept-loss=pretrain")
+    assert sites.starts("ridge") == [10]
 
 
 def test_a_mistaken_failover_is_undone_and_the_primarys_job_never_stops(sites, spareplan):

@@ -19,6 +19,7 @@ from spareplan.checkpoints.catalog.reading import Catalog, CatalogReader, CopySt
 from spareplan.checkpoints.stores import RetryPolicy, open_store
 from spareplan.recovery.failover import dispatch
 from spareplan.recovery.failover.jobs import JobOrder, SavePoint, SiteRequest
+from spareplan.recovery.failover.last_seen import LastSeen
 from spareplan.recovery.failover.sightings import JobSighting
 from spareplan.recovery.failover.sites import failover_section, holder_of, site_named
 from spareplan.spec.cluster import Cluster
@@ -61,8 +62,8 @@ class JobEvidence:
     damaged_copies: int = 0
     last_copied_at: float | None = None
     """When the standby's store last received a copy of any run."""
-    uncopied_step: int | None = None
-    """The step at which a switchover stopped it at its holder, if that save was not seen to be copied."""
+    last_seen: LastSeen | None = None
+    """Its holder's newest saves, by this look or, where that had no answer, by an earlier one."""
     sightings: Mapping[str, JobSighting] = field(default_factory=dict)
     """By site, for those that answered."""
     silent_sites: Mapping[str, str] = field(default_factory=dict)
@@ -82,6 +83,23 @@ class JobEvidence:
 
     def other(self, site: str) -> str:
         return self.standby if site == self.primary else self.primary
+
+    def sees(self, site: str) -> bool:
+        """Whether the site's scheduler and the job's folder there could both be read."""
+        return site in self.sightings and not self.sightings[site].problem
+
+    def remembering(self, earlier: LastSeen | None) -> JobEvidence:
+        """This evidence with its `last_seen`, which keeps from `earlier` whatever does not answer now."""
+        if (site := self.holder) is None:
+            return self
+        seen = LastSeen(site, self.epochs.number)
+        if earlier and (earlier.site, earlier.epoch) == (seen.site, seen.epoch):
+            seen = earlier
+        if site in self.stores:
+            seen = replace(seen, in_store=next((it.point for it in self.standing if it.site == site), None))
+        if self.sees(site):
+            seen = replace(seen, in_folder=self.sightings[site].unstored)
+        return replace(self, last_seen=seen)
 
     def stores_from(self, site: str) -> tuple[str, ...]:
         """The stores that answered, with this site's first."""

@@ -19,6 +19,7 @@ from spareplan.checkpoints.stores import DamagedError, open_store
 from spareplan.recovery.failover import dispatch, plans, recoveries
 from spareplan.recovery.failover.evidence import EvidenceReader, JobEvidence
 from spareplan.recovery.failover.jobs import SavePoint, SiteRequest, with_status
+from spareplan.recovery.failover.last_seen import read_last_seen, write_last_seen
 from spareplan.recovery.failover.plans import JobPlan, MoveKind, OperatorChoices
 from spareplan.recovery.failover.promote import RestoreResult, WatchResult
 from spareplan.recovery.failover.recoveries import JobRecovery, StopEvidence, WorkStop
@@ -64,8 +65,7 @@ class JobMover:
     def _plan(self, evidence: JobEvidence, target: str, run: str) -> JobPlan:
         recovery = recoveries.read_recovery(self._store, evidence.job)
         unverified = recoveries.is_unverified(recovery, target)
-        if recovery and unverified and evidence.holder == evidence.other(target):
-            evidence = replace(evidence, uncopied_step=recovery.uncopied_step)
+        evidence = evidence.remembering(read_last_seen(self._store, evidence.job))
         plan = plans.plan_job(evidence, target, self.choices, run, is_unverified=unverified)
         if earlier := self._last_plans.get((evidence.job, target)):
             plan = plans.unless_sight_was_lost(plan, earlier, self.choices)
@@ -76,10 +76,16 @@ class JobMover:
         self._unexplained_since.setdefault(evidence.job, time.time())
         return plan
 
+    def remember(self, evidence: JobEvidence) -> None:
+        """Keep the saves that were seen at the job's holder, for this command and later ones."""
+        if evidence.last_seen and evidence.last_seen != read_last_seen(self._store, evidence.job):
+            write_last_seen(self._store, evidence.job, evidence.last_seen)
+
     def _look(self, job: str, target: str, context: ActionContext) -> JobPlan:
         """The job's plan as things stand now. Raises its problem."""
         (plan,) = self.plans([job], target, context.run)
         context.wait(0)
+        self.remember(plan.evidence)
         if plan.problem:
             raise plan.problem
         if plan.at_target.problem and plan.kind is not MoveKind.LEAVE:
@@ -150,6 +156,7 @@ class JobMover:
         """Give the job to the target, once it has stopped at the source and its last checkpoint restores."""
         self._ensure_proved(job, target, context)
         (plan,) = self.plans([job], target, context.run)
+        self.remember(plan.evidence)
         if plan.kind is MoveKind.LEAVE:
             return {"epoch": plan.evidence.epochs.number}
         with self._or_put_back(plan, context):
@@ -352,12 +359,17 @@ class JobMover:
         if (last.at is not None or (asks and last.step is not None)) and plan.evidence.holder == plan.source:
             self._update(job, stop=WorkStop(last.at, StopEvidence.LAST_STEP, last.step))
         if plan.source_can_hand_over:
-            self._update(job, uncopied_step=last.step if asks else None)
+            if asks and last.step is not None:
+                self._remember_in_folder(plan, SavePoint(f"step {last.step:,}", last.step, time.time()))
             self._copy(plan, context)
-            self._update(job, uncopied_step=None)
+            self._remember_in_folder(plan, None)
         if asks:  # It has stopped and its save is copied, so the source is no longer needed.
             self._last_plans[job, plan.target] = replace(plan, kind=MoveKind.TAKEOVER)
         return True
+
+    def _remember_in_folder(self, plan: JobPlan, save: SavePoint | None) -> None:
+        if seen := plan.evidence.last_seen:
+            write_last_seen(self._store, plan.evidence.job, replace(seen, in_folder=save))
 
     def _stop_old_jobs(self, plan: JobPlan, context: ActionContext) -> str:
         if plan.kind in (MoveKind.LEAVE, MoveKind.KEEP) or not plan.needs_fence:

@@ -175,6 +175,9 @@ class _SiteMove:
             mover = JobMover(cluster, self._scope.choices)
             jobs = [job for job in job_names(self._failover) if job in only or not only]
             plans = mover.plans(jobs, self._target, (self._resumed and self._resumed.id) or "")
+            if not self._dry_run:
+                for plan in plans:
+                    mover.remember(plan.evidence)
             if self._resumed is None:
                 self._scope = self._new_scope(plans, mover.reader, watches)
                 mover.choices = self._scope.choices

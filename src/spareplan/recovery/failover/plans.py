@@ -2,6 +2,7 @@
 
 The *target* is the site that is to train, and the *source* is the other. *Known work* is a sound copy in a
 store that answers, a good save in a folder that can be seen, or the steps of an instance that is training.
+A save that was seen at a site stays known when the site stops answering.
 
 The invariant: a job is never started or kept behind known work, and no such work is stopped, unless the
 operator has named the job in `--accept-loss` or `--checkpoint`.
@@ -64,6 +65,8 @@ class KnownWork:
     """Such as "in the store of harbour"."""
     has_diverged: bool = False
     """It was done at a site that did not hold the job."""
+    is_cut_off: bool = False
+    """It was seen earlier, in a place that does not answer now."""
 
     def __str__(self) -> str:
         return f"{self.point.name} {self.where}"
@@ -150,32 +153,19 @@ def plan_job(
 
 
 def unless_sight_was_lost(plan: JobPlan, earlier: JobPlan, choices: OperatorChoices) -> JobPlan:
-    """The plan, with a problem if it falls short of an earlier one because something has stopped answering.
+    """The plan, with a problem if a switchover has become a takeover because the source stopped answering.
 
-    The operator agreed to what the command saw first, and work stays known when a link fails.
+    The operator agreed to what the command saw first, and a takeover may leave two sites training.
     """
-    job, source, now, before = plan.evidence.job, plan.source, plan.evidence, earlier.evidence
+    job, source = plan.evidence.job, plan.source
     if plan.problem or not plan.needs_fence or choices.allows_loss(job):
         return plan
-    is_unseen = _is_seen(before, source) and not _is_seen(now, source)
-    hint = f"Run the command again once {source} answers. If it is lost, the next run goes on without it."
+    is_unseen = earlier.evidence.sees(source) and not plan.evidence.sees(source)
     if is_unseen and earlier.kind is MoveKind.SWITCHOVER and plan.kind is not MoveKind.SWITCHOVER:
         problem = f"{source} has stopped answering, and {job} may still train there"
-        return replace(plan, problem=UnreachableError(problem, hint=hint))
-    best, staged = _position(plan), plan.at_target.staged
-    best = staged if staged and staged.is_past(best) else best
-    is_cut_off = is_unseen or before.stores.keys() - now.stores.keys()
-    if is_cut_off and earlier.resumes and earlier.resumes.point.is_past(best):
-        problem = (
-            f"{job} would go back to {best.name if best else 'nothing'}, although there is "
-            f"{earlier.resumes}, which has stopped answering"
-        )
+        hint = f"Run the command again once {source} answers, or now if it is lost."
         return replace(plan, problem=UnreachableError(problem, hint=hint))
     return plan
-
-
-def _is_seen(evidence: JobEvidence, site: str) -> bool:
-    return site in evidence.sightings and not evidence.sightings[site].problem
 
 
 def after_hand_over(plan: JobPlan, restored: SavePoint) -> JobPlan:
@@ -193,6 +183,8 @@ def require_consent_to_loss(plan: JobPlan, choices: OperatorChoices) -> None:
     ways = [f"To give that work up, add --accept-loss {job}."]
     if any(copy.manifest.name == left.point.name for copy in plan.evidence.copies):
         ways.insert(0, f"To resume from it, add --checkpoint {job}={left.point.name}.")
+    if left.is_cut_off:
+        ways.insert(0, f"If {plan.source} will answer again, wait for that and run the command again.")
     if left.has_diverged and plan.evidence.holder != plan.evidence.primary:
         ways.insert(0, f"If the failover was a mistake, run `spareplan failover --undo --job {job}`.")
     raise SpareplanError(
@@ -346,6 +338,10 @@ def _work_past(plan: JobPlan, position: SavePoint | None, *, with_source: bool =
     """The furthest known work that is past this position, and that no operator has given up already."""
     evidence = plan.evidence
     found = list(_stored_work(evidence))
+    if evidence.holder == plan.source:
+        # Until the hand-over, `position` leaves out a checkpoint that is staged at the target.
+        staged = None if with_source else plan.at_target.staged
+        found += (work for work in _cut_off_work(evidence) if work.point.is_past(staged))
     if not _keeps_target_folder(plan):
         found += _work_at(plan, plan.target)
     if with_source or not plan.source_can_hand_over:
@@ -362,9 +358,6 @@ def _stored_work(evidence: JobEvidence) -> Iterator[KnownWork]:
         if _was_given_up(evidence, point) if copy.is_superseded else is_twin:
             continue
         yield KnownWork(point, f"in the store of {copy.site}", copy.is_superseded)
-    if (step := evidence.uncopied_step) is not None and evidence.holder not in evidence.sightings:
-        where = f"at {evidence.holder}, which saved and stopped it and no longer answers"
-        yield KnownWork(SavePoint(f"step {step:,}", step, 0.0), where)
     current = evidence.epochs.current
     if current and evidence.primary not in evidence.stores:
         for head in (it for it in current.heads or () if it.run == evidence.job and it.step is not None):
@@ -374,6 +367,18 @@ def _stored_work(evidence: JobEvidence) -> Iterator[KnownWork]:
                     SavePoint(head.name, head.step, 0.0),
                     f"in the store of {evidence.primary}, which does not answer",
                 )
+
+
+def _cut_off_work(evidence: JobEvidence) -> Iterator[KnownWork]:
+    """The saves that were seen at the job's holder, where that does not answer now and no copy is later."""
+    if (seen := evidence.last_seen) is None:
+        return
+    for point, place, answers in (
+        (seen.in_store, f"the store of {seen.site}", seen.site in evidence.stores),
+        (seen.in_folder, f"its folder at {seen.site}", evidence.sees(seen.site)),
+    ):
+        if point and not answers and all(it.point.saved_at < point.saved_at for it in evidence.standing):
+            yield KnownWork(point, f"in {place}, which has stopped answering", is_cut_off=True)
 
 
 def _work_at(plan: JobPlan, site: str) -> Iterator[KnownWork]:

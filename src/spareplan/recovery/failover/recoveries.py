@@ -57,8 +57,6 @@ class JobRecovery:
     source_resumed: SavePoint | None = None
     """What it had resumed from at the source, if that is known."""
     stop: WorkStop | None = None
-    uncopied_step: int | None = None
-    """The step at which it saved and stopped at the source, until that save has been copied."""
     resumed: SavePoint | None = None
     given_up: str = ""
     """Work of another line of training that the operator has left behind."""
@@ -165,7 +163,7 @@ def _last_save_if_it_dates_the_stop(plan: JobPlan) -> SavePoint | None:
     )
     copied_at = max((copy.manifest.copied_at.timestamp() for copy in evidence.copies), default=0.0)
     link_held = (evidence.last_copied_at or 0.0) > copied_at + _COPYING_HAS_STOPPED_S
-    is_seen = plan.source in evidence.sightings and not seen.problem
+    is_seen = evidence.sees(plan.source)
     current = evidence.epochs.current
     inherited = [*(head.step or 0 for head in current.heads or ()), *current.given_up[:1]] if current else []
     is_restored = last.step is not None and last.step <= max(inherited, default=-1)
