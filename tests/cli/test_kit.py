@@ -174,3 +174,10 @@ def test_the_weeks_forecast_comes_from_the_journal_once_it_is_long_enough(cli, r
         outages, [WatchSpan("w", now - 56 * DAY, now, 54)]
     )
     assert calm < 6 < 12 <= cli("kit", "--json").json["spare_nodes"]["week_forecast"]
+
+
+def test_the_journal_says_who_ran_each_command(cli, racks, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ada")
+    for line in ("count gpu 3", "order gpu 2 --order PO-1", "cancel gpu --order PO-1"):
+        assert cli("kit", *line.split()).status == 0
+    assert [it["details"]["by"] for it in cli("journal", "show", "--json").json["events"]] == ["ada"] * 3

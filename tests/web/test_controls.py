@@ -16,6 +16,7 @@ from tests.control.supervisor.conftest import on_local  # noqa: F401
 from tests.web.scenes import BEARER, TOKEN, timeline
 
 PAUSE = "/api/v1/pause"
+AS_ADA = {"spareplan-user": "Ada"}
 
 
 def get(serve, path):
@@ -191,3 +192,21 @@ def test_a_dry_run_of_a_record_says_what_the_kit_will_hold_and_writes_nothing(cl
     assert post("incidents/silence", incident="r001n05", for_s=1e9).status_code == 400
     assert live.journal.flush()
     assert (live.journal.database.events(), live.snapshot().paused) == (before, False)
+
+
+def test_the_journal_says_who_changed_the_kit_or_recorded_a_repair(client, live, cli):
+    journal, began = live.journal.database, time.time()
+    for path, body in (
+        ("kit", {"change": "counted", "quantity": 5}),
+        ("kit/orders", {"order": "PO-1", "quantity": 2}),
+        ("kit/orders/cancel", {"order": "PO-1"}),
+        ("incidents/repair", {"node": "r001n05"}),
+    ):
+        answer = client.post(f"/api/v1/{path}", json={"part": "psu", **body}, headers=BEARER | AS_ADA)
+        assert answer.status_code == 200
+    kinds = ["part-counted", "part-order-cancelled", "part-ordered", "part-used", "repair"]
+    events = journal.events(kinds, since=began)
+    assert sorted(it.kind for it in events) == kinds
+    assert all(it.details["by"].startswith("Ada at ") for it in events)
+    assert not any("Ada" in it.text for it in events), "a claim quotes the text to the vendor"
+    assert " ".join(cli("journal", "show", journal.path).out.split()).count("(recorded by Ada at ") == 5

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spareplan.cli.context import ClusterContext, ClusterFile, EngineName, find_context
+from spareplan.cli.context import ClusterContext, ClusterFile, EngineName, find_context, this_user
 from spareplan.cli.options import Json, refuse_before_subcommand
 from spareplan.cli.output import note, show, warn
 from spareplan.cli.times import parse_date
@@ -133,7 +133,9 @@ def order_part(
     due_on = parse_date(due, "--due") if due else None
     if quantity is None and not stock.read_shelf(journal, found).has_order(order):
         quantity = reorder_quantity(stated, journal, found, today)
-    placed = place_order(stated, journal, part, quantity, today, order=order, due=due_on, note=text)
+    placed = place_order(
+        stated, journal, part, quantity, today, order=order, due=due_on, note=text, by=this_user()
+    )
     show(placed, lambda it: note(describe_order(it)), as_json=as_json)
 
 
@@ -151,7 +153,7 @@ def cancel(
     from spareplan.report.kit import describe_order
 
     site, stated = _site(cluster, engine)
-    cancelled = cancel_order(stated, site.journal_database(), part, order, note=text)
+    cancelled = cancel_order(stated, site.journal_database(), part, order, note=text, by=this_user())
     show(cancelled, lambda it: note(describe_order(it)), as_json=as_json)
 
 
@@ -177,7 +179,7 @@ def _record(
 
     site, cluster = _site(file, engine)
     journal, part = site.journal_database(), stock.find_part(cluster, name)
-    recorded = stock.record(journal, part, stock.StockChange(change), quantity, **details)
+    recorded = stock.record(journal, part, stock.StockChange(change), quantity, by=this_user(), **details)
     show(stock_after(cluster, journal, part, utc_today(), recorded=recorded), _tell, as_json=as_json)
 
 

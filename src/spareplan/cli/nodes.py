@@ -140,7 +140,9 @@ def record(
     site = find_context(cluster, engine)
     journal, name = site.journal_database(), node and _records(site, node).name
     details = RepairDetails(ticket, part, count, from_vendor, serial, removed_serial, node_serial, text)
-    result = record_repair(site.cluster, journal, details, time.time(), node=name, incident=incident)
+    result = record_repair(
+        site.cluster, journal, details, time.time(), node=name, incident=incident, by=this_user()
+    )
     show(result, _tell_repair, as_json=as_json)
     if result.taken and site.cluster and not as_json:
         from spareplan.control.inventory.stocktaking import stock_after

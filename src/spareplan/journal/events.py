@@ -335,6 +335,8 @@ class PartEvent(JournalEvent):
     """The order that a delivery belongs to, if it was named."""
     incident: str | None = None
     """Set, though it may be empty, if a `RepairEvent` describes this use."""
+    by: str | None = None
+    """Who recorded it. It is kept out of the text, which a claim quotes to the vendor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -351,6 +353,7 @@ class OrderEvent(JournalEvent):
     due: str
     """The day on which it should arrive, as in 2027-03-01."""
     note: str = ""
+    by: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -373,6 +376,13 @@ class RepairEvent(JournalEvent):
     removed_serial: str = ""
     node_serial: str = ""
     note: str = ""
+    by: str | None = None
+    """Who recorded it. It is kept out of the text, which a claim quotes to the vendor."""
+
+
+def with_author(text: str, by: object) -> str:
+    """The text of a repair or of a change to the kit, with who recorded it if that is known."""
+    return f"{text} (recorded by {by})" if by else text
 
 
 class RunbookEventKind(StrEnum):

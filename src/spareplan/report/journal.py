@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from spareplan.health.drain_reasons import without_marks
-from spareplan.journal.events import EventRow
+from spareplan.journal.events import EventRow, OrderEvent, PartEvent, RepairEvent, with_author
 from spareplan.report import terminal
 
 
@@ -25,4 +25,6 @@ def render_events(events: Sequence[EventRow]) -> None:
 def describe_event(event: EventRow) -> str:
     """The event for a person, with its subject. That of a response is an incident's id, and is left out."""
     is_named = event.subject in event.text or event.kind == "response"
-    return without_marks(event.text if is_named else f"{event.subject}: {event.text}")
+    text = without_marks(event.text if is_named else f"{event.subject}: {event.text}")
+    is_a_record = event.kind in (*PartEvent.kinds(), *OrderEvent.kinds(), *RepairEvent.kinds())
+    return with_author(text, event.details.get("by")) if is_a_record else text

@@ -150,7 +150,7 @@ def kit_routes(live: ServeState) -> APIRouter:
     routes, journal = APIRouter(prefix="/api/v1", tags=["changing"]), live.journal.database
 
     @routes.post("/kit")
-    def record_part(it: PartChangeRequest) -> ChangeResult:
+    def record_part(it: PartChangeRequest, by: _By) -> ChangeResult:
         """Record a part as used, received or counted."""
         details = {"node": it.node, "note": it.note, "key": it.key, "order": it.order}
         if it.dry_run:
@@ -158,15 +158,15 @@ def kit_routes(live: ServeState) -> APIRouter:
             return preview_records(
                 live.cluster, journal, lambda dry: stock.record(dry, part, it.change, it.quantity, **details)
             )
-        if live.record_part(it.part, it.change, it.quantity, **details):
+        if live.record_part(it.part, it.change, it.quantity, by=by, **details):
             return done("It is recorded.")
         return needless("Nothing changes: that is on record already.")
 
     @routes.post("/kit/orders")
-    def place_order(it: OrderRequest) -> RecordedOrder | ChangeResult:
+    def place_order(it: OrderRequest, by: _By) -> RecordedOrder | ChangeResult:
         """Record that parts were ordered. Nothing is sent to a supplier."""
         if not it.dry_run:
-            return live.place_order(it.part, it.quantity, order=it.order, due=it.due, note=it.note)
+            return live.place_order(it.part, it.quantity, order=it.order, due=it.due, note=it.note, by=by)
         cluster, today = live.cluster_of_the_kit(), orders.utc_today()
         return preview_records(
             cluster,
@@ -177,21 +177,21 @@ def kit_routes(live: ServeState) -> APIRouter:
         )
 
     @routes.post("/kit/orders/cancel")
-    def cancel_order(it: OrderReference) -> RecordedOrder | ChangeResult:
+    def cancel_order(it: OrderReference, by: _By) -> RecordedOrder | ChangeResult:
         """Record that the rest of an order will not come."""
         if not it.dry_run:
-            return live.cancel_order(it.part, it.order, note=it.note)
+            return live.cancel_order(it.part, it.order, note=it.note, by=by)
         cluster = live.cluster_of_the_kit()
         return preview_records(
             cluster, journal, lambda dry: orders.cancel_order(cluster, dry, it.part, it.order, note=it.note)
         )
 
     @routes.post("/incidents/repair", name="record_repair")
-    def repair(it: RepairRequest) -> RecordedRepair | ChangeResult:
+    def repair(it: RepairRequest, by: _By) -> RecordedRepair | ChangeResult:
         """Record the ticket of an incident, and the part that its repair used."""
         details = RepairDetails(**it.model_dump(exclude={"incident", "node", "dry_run"}))
         if not it.dry_run:
-            return live.record_repair(details, node=it.node, incident=it.incident)
+            return live.record_repair(details, node=it.node, incident=it.incident, by=by)
         node = live.node_named(it.node) if it.node else ""
         live.journal.flush()
         return preview_records(

@@ -15,6 +15,7 @@ from spareplan.control.remediation.history import IncidentTimeline
 from spareplan.control.remediation.state import ServeSnapshot
 from spareplan.health.decisions.incidents import IncidentStatus
 from spareplan.health.findings import Action, Subject, SubjectKind
+from spareplan.journal.events import with_author
 from spareplan.system.units import MINUTE
 
 _BEFORE_THE_INCIDENT_S = 10 * MINUTE
@@ -86,7 +87,9 @@ def incident_view(
         for each in said
     ]
     for repair in own:
-        steps.append(IncidentStepView(moment(repair.at), "repair", "done", repair.text))
+        steps.append(
+            IncidentStepView(moment(repair.at), "repair", "done", with_author(repair.text, repair.by))
+        )
         parts[repair.part] += repair.quantity
     return IncidentView(
         id=it.id,

@@ -60,6 +60,7 @@ def place_order(
     order: str = "",
     due: date | None = None,
     note: str = "",
+    by: str | None = None,
 ) -> RecordedOrder:
     """Record an order, or change the one with this id. A new one needs a quantity, and gets an id."""
     part, order = stock.find_part(cluster, name), order.strip()
@@ -75,11 +76,17 @@ def place_order(
         order = order or next(each for each in ids if each not in orders)
         wanted = PartOrder(part.name, order, quantity, 0, due or expected_on(cluster, part, today))
     stock.check_quantity(wanted.quantity)
-    return _revise(journal, before, wanted, note)
+    return _revise(journal, before, wanted, note, by)
 
 
 def cancel_order(
-    cluster: Cluster, journal: JournalDatabase, name: str, order: str, *, note: str = ""
+    cluster: Cluster,
+    journal: JournalDatabase,
+    name: str,
+    order: str,
+    *,
+    note: str = "",
+    by: str | None = None,
 ) -> RecordedOrder:
     """Record that the rest of an order will not come. What has arrived of it stays on the shelf."""
     part = stock.find_part(cluster, name)
@@ -90,11 +97,11 @@ def cancel_order(
         raise InputError(
             problem, hint="If parts were sent back, correct the stock with `spareplan kit count`."
         )
-    return _revise(journal, before, replace(before, cancelled=True), note)
+    return _revise(journal, before, replace(before, cancelled=True), note, by)
 
 
 def _revise(
-    journal: JournalDatabase, before: PartOrder | None, wanted: PartOrder, note: str
+    journal: JournalDatabase, before: PartOrder | None, wanted: PartOrder, note: str, by: str | None
 ) -> RecordedOrder:
     if wanted == before:
         return RecordedOrder(wanted, recorded=False)
@@ -108,6 +115,7 @@ def _revise(
         quantity=wanted.quantity,
         due=wanted.due.isoformat(),
         note=note,
+        by=by,
         text=f"The order {wanted.id}, for {wanted.quantity:,} of {wanted.part}, {state}. {note}".strip(),
         key=(wanted.id.casefold(), wanted.revision),
     )

@@ -215,6 +215,7 @@ def record(
     note: str = "",
     key: str = "",
     order: str = "",
+    by: str | None = None,
 ) -> bool:
     """Write a change of stock to disk. False if the part has one with this key, such as a ticket.
 
@@ -232,4 +233,4 @@ def record(
             return False
         quantity, key = named.outstanding, key or f"{named.id} after {named.received}"
     event = stock_event(part, change, 1 if quantity is None else quantity, node=node, note=note, key=key)
-    return journal.add([replace(event, order=named.id) if named else event]) > 0
+    return journal.add([replace(event, order=named.id if named else None, by=by)]) > 0

@@ -60,6 +60,7 @@ def record_repair(
     *,
     node: str = "",
     incident: str = "",
+    by: str | None = None,
 ) -> RecordedRepair:
     """Record it on the incident with this id, or else on the node's present one.
 
@@ -83,6 +84,7 @@ def record_repair(
         removed_serial=details.removed_serial,
         node_serial=details.node_serial,
         note=details.note,
+        by=by,
         text=_describe(details, added),
         at=now,
         # Two requests that race, as after a double click, have the same key.
@@ -91,7 +93,7 @@ def record_repair(
     events: list[JournalEvent] = [repair]
     if part and added:
         used = stock.stock_event(part, stock.StockChange.USED, added, node=subject)
-        events.append(replace(used, incident=repair.incident, key=(subject, repair.key), at=now))
+        events.append(replace(used, incident=repair.incident, key=(subject, repair.key), at=now, by=by))
     is_repeat = not added and any(_facts(each) == _facts(repair) for each in earlier)
     recorded = not is_repeat and journal.add(events) > 0
     warnings = []

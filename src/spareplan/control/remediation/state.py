@@ -240,36 +240,48 @@ class ServeState:
         note: str = "",
         key: str = "",
         order: str = "",
+        by: str | None = None,
     ) -> bool:
         """Record a change of stock, and publish it at once. False if its key was recorded before."""
         part, journal = stock.find_part(self.cluster_of_the_kit(), name), self.journal.database
-        new = stock.record(journal, part, change, quantity, node=node, note=note, key=key, order=order)
+        new = stock.record(journal, part, change, quantity, node=node, note=note, key=key, order=order, by=by)
         self.restock()
         return new
 
     def place_order(
-        self, name: str, quantity: int | None, *, order: str, due: date | None = None, note: str = ""
+        self,
+        name: str,
+        quantity: int | None,
+        *,
+        order: str,
+        due: date | None = None,
+        note: str = "",
+        by: str | None = None,
     ) -> orders.RecordedOrder:
         """Record an order for a part, or change the one with this id, and publish it at once."""
         cluster, journal = self.cluster_of_the_kit(), self.journal.database
         placed = orders.place_order(
-            cluster, journal, name, quantity, orders.utc_today(), order=order, due=due, note=note
+            cluster, journal, name, quantity, orders.utc_today(), order=order, due=due, note=note, by=by
         )
         self.restock()
         return placed
 
-    def cancel_order(self, name: str, order: str, *, note: str = "") -> orders.RecordedOrder:
+    def cancel_order(
+        self, name: str, order: str, *, note: str = "", by: str | None = None
+    ) -> orders.RecordedOrder:
         cluster, journal = self.cluster_of_the_kit(), self.journal.database
-        cancelled = orders.cancel_order(cluster, journal, name, order, note=note)
+        cancelled = orders.cancel_order(cluster, journal, name, order, note=note, by=by)
         self.restock()
         return cancelled
 
-    def record_repair(self, details: RepairDetails, *, node: str = "", incident: str = "") -> RecordedRepair:
+    def record_repair(
+        self, details: RepairDetails, *, node: str = "", incident: str = "", by: str | None = None
+    ) -> RecordedRepair:
         """Record a repair's ticket and part on an incident, or on a node's present one, and publish it."""
         name = self.node_named(node) if node else ""
         self.journal.flush()  # An incident that has just opened may not be on disk yet.
         result = record_repair(
-            self.cluster, self.journal.database, details, time.time(), node=name, incident=incident
+            self.cluster, self.journal.database, details, time.time(), node=name, incident=incident, by=by
         )
         self.read_repairs()
         self.restock()
