@@ -12,6 +12,9 @@ import typer
 from spareplan.cli.context import ClusterFile, EngineName, find_context
 from spareplan.cli.options import Json, positive_duration, quantity
 from spareplan.cli.output import show as show_result
+from spareplan.cli.output import warn
+from spareplan.cli.run_options import USUAL_RUNS_DIR
+from spareplan.cli.runs import RunsDir
 from spareplan.system.errors import InputError
 from spareplan.system.limits import MAX_COUNT
 from spareplan.system.words import count
@@ -20,7 +23,9 @@ if TYPE_CHECKING:
     from spareplan.journal.database import JournalDatabase
     from spareplan.journal.events import EventRow
 
-app = typer.Typer(help="Show and merge the records of actions and outages.", no_args_is_help=True)
+app = typer.Typer(
+    help="Show, sum by week and merge the records of actions and outages.", no_args_is_help=True
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,34 @@ def show(
     show_result(
         JournalListing(journal.path, events), lambda shown: render_events(shown.events), as_json=as_json
     )
+
+
+@app.command()
+def weeks(
+    last: Annotated[
+        int, typer.Option("--last", min=1, max=104, metavar="N", help="How many weeks, with the present one.")
+    ] = 12,
+    runs_dir: RunsDir = USUAL_RUNS_DIR,
+    cluster: ClusterFile = None,
+    engine: EngineName = None,
+    as_json: Json = False,
+) -> None:
+    """Show the fleet's goodput and the cost of its failures by week, against the plan."""
+    from spareplan.control.supervisor.finding import find_runs
+    from spareplan.control.weeks import read_weeks
+    from spareplan.planning.inputs.cluster import settle
+    from spareplan.planning.plan import plan_from
+    from spareplan.report.weeks import render_weeks
+
+    site, planned = find_context(cluster, engine), None
+    if site.cluster:
+        try:
+            planned = (inputs := settle(site.cluster)), plan_from(inputs)
+        except InputError as error:
+            warn(f"there is no plan: {error}")
+    journal = site.journal_database()
+    runs = find_runs(site.backend().catalog(runs_dir), journal).stored
+    show_result(read_weeks(journal, runs, planned, time.time(), last), render_weeks, as_json=as_json)
 
 
 @app.command()

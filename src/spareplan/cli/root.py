@@ -41,7 +41,7 @@ TASKS = {
         "incidents": "Acknowledge, silence or close incidents; reset the breaker.",
         "nodes": "Rank, drain and return nodes; record a repair, write an RMA.",
         "kit": "Show and record the stock of parts, and their orders.",
-        "journal": "Show and merge the records of actions and outages.",
+        "journal": "Show actions and outages, and goodput and costs by week.",
     },
     "Protect": {
         "ckpt": "Find, copy, verify and restore checkpoints.",

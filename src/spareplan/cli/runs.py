@@ -137,15 +137,17 @@ def cancel(
 
 
 def _find(site: ClusterContext, runs_dir: Path, run: str) -> StoredRun:
-    """The catalog's run, or else the one whose folder the journal names. Slurm puts the user before an id."""
-    from spareplan.control.supervisor.finding import journalled_folders, run_in_folder
+    """The catalog's run, or else the one whose folder the journal names."""
+    from spareplan.control.supervisor.finding import ids_of, journalled_runs, open_journalled
 
+    catalog = site.backend().catalog(runs_dir)
     try:
-        return site.backend().catalog(runs_dir).find(run)
+        return catalog.find(run)
     except InputError:
-        run = run.rpartition("/")[2]
-        folder = journalled_folders(site.journal_database()).get(run)
-        if folder and (found := run_in_folder(run, folder)):
+        journalled = (
+            it for id_ in ids_of(run) if id_ for it in journalled_runs(site.journal_database(), id_)
+        )
+        if found := next(filter(None, (open_journalled(catalog, it) for it in journalled)), None):
             return found
         raise
 

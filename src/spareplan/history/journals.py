@@ -111,13 +111,19 @@ def outages_between(events: Sequence[NodeEvent]) -> Iterator[JournalOutage]:
         yield JournalOutage(node, first.cause, first.at, math.inf)
 
 
-def _watched(watches: Sequence[WatchSpan], style: TimeStyle, options: LogOptions) -> list[Span]:
-    spans = [(watches[0].first_at, watches[0].last_at)]
+def watched_spans(watches: Sequence[WatchSpan]) -> list[Span]:
+    """The time that counts as watched, from watches in order of their start."""
+    spans: list[Span] = []
     for watch in watches:
-        if watch.first_at - spans[-1][1] <= _BRIDGED_S:
+        if spans and watch.first_at - spans[-1][1] <= _BRIDGED_S:
             spans[-1] = (spans[-1][0], max(spans[-1][1], watch.last_at))
         else:
             spans.append((watch.first_at, watch.last_at))
+    return spans
+
+
+def _watched(watches: Sequence[WatchSpan], style: TimeStyle, options: LogOptions) -> list[Span]:
+    spans = watched_spans(watches)
     # Outwards to the millisecond, to which the outages are rounded.
     spans = [(math.floor(first * 1000) / 1000, math.ceil(last * 1000) / 1000) for first, last in spans]
     wanted = settle_window(np.array(spans).ravel(), True, style, options)

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import groupby
+from typing import TypeVar
 
-from spareplan.control.nodes.interruptions import NodeInterruption, StandIn, read_interruptions
-from spareplan.control.nodes.lookup import cluster_nodes, events_naming, no_such_node, resolve_node
-from spareplan.control.nodes.outages import NodeOutage, OutageBlame, read_outages
+from spareplan.control.nodes.interruptions import NodeInterruption, StandIn, interruptions_around
+from spareplan.control.nodes.lookup import cluster_nodes, events_matching, no_such_node, resolve_node
+from spareplan.control.nodes.outages import (
+    NodeOutage,
+    OutageBlame,
+    logged_nodes,
+    logs_beside,
+    outages_of_node,
+)
 from spareplan.control.nodes.repairs import tickets_of
 from spareplan.control.remediation.history import ResponseEvent
+from spareplan.fleet.outages import Outages
 from spareplan.fleet.snapshot import NodeState, Snapshot
 from spareplan.formats import hostlist
 from spareplan.health.decisions.incidents import Incident, IncidentEvent, read_incidents
 from spareplan.health.drain_reasons import parse_drain_reason
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import (
+    JournalEvent,
     NodeTestEvent,
     NodeTestOutcome,
     PartEvent,
@@ -29,10 +38,13 @@ from spareplan.journal.events import (
     RunEvent,
     RunEventKind,
 )
+from spareplan.journal.paging import EventFilter
 from spareplan.placement.probation import PROBATION_S, Probation
 from spareplan.spec.cluster import Cluster
 from spareplan.system import words
 from spareplan.system.units import HOUR
+
+E = TypeVar("E", bound=JournalEvent)
 
 _VERDICTS_OF_RUNS = (RunEventKind.EXCLUDE, RunEventKind.SLOW)
 _NOT_ITS_FAULT = {
@@ -115,6 +127,8 @@ class NodeHistory:
     probation_until: datetime | None
     """Set while runs that share this journal take it last, after a repair or a failed test."""
     outages: int
+    downtime_s: float
+    """In those outages, which are its own."""
     interruptions: int
     unverified_interruptions: int
     tickets: tuple[str, ...]
@@ -124,18 +138,30 @@ class NodeHistory:
 
 
 def read_node(
-    cluster: Cluster | None, journal: JournalDatabase, snapshot: Snapshot | None, name: str, now: float
+    cluster: Cluster | None,
+    journal: JournalDatabase,
+    snapshot: Snapshot | None,
+    name: str,
+    now: float,
+    logs: Sequence[Outages] | None = None,
 ) -> NodeRecords:
-    """Gather one node's records. Raises InputError if the cluster has no such node and none is on record."""
-    record = read_outages(cluster, journal, now)
-    of_runs = read_interruptions(journal, record.outages)
-    known = cluster_nodes(cluster, snapshot).union(
-        (each.node for each in record.outages),
-        (each.node for each in (*of_runs.verified, *of_runs.unverified)),
-        (node for each in of_runs.stand_ins for node in (each.replaced, *each.by)),
-    )
+    """Gather one node's records, at a cost that grows only with them. `logs` spares reading `logs_beside`.
+
+    Raises UnknownNodeError if the cluster has no such node and none is on record.
+    """
+    logs = logs_beside(cluster, journal) if logs is None else logs
+    known = cluster_nodes(cluster, snapshot)
+    if name not in known:
+        known |= _recorded_nodes(journal, name)
+        known |= logged_nodes(logs, known)
     node = resolve_node(name, known) or name
-    revisions = events_naming(journal, IncidentEvent, node)
+    record = outages_of_node(cluster, journal, logs, node, known, now)
+    of_runs = interruptions_around(journal, node, record.outages)
+
+    def events(family: type[E], *kinds: str) -> list[E]:
+        return events_matching(journal, family, EventFilter(kinds, node=node))
+
+    revisions = events(IncidentEvent)
     touching = {each.incident.id for each in revisions if node in each.incident.all_nodes}
     incidents = [each for each in read_incidents(revisions).values() if each.id in touching]
     seen = next((each for each in snapshot.nodes if each.name == node), None) if snapshot else None
@@ -144,19 +170,17 @@ def read_node(
         name=node,
         state=seen.state if seen else None,
         reason=drained.text if drained else seen.reason if seen else "",
-        outages=tuple(each for each in record.outages if each.node == node),
+        outages=record.outages,
         incidents=tuple(sorted(incidents, key=lambda each: each.opened_at)),
-        responses=tuple(it for it in events_naming(journal, ResponseEvent, node) if it.incident in touching),
-        repairs=tuple(it for it in events_naming(journal, RepairEvent, node) if it.subject == node),
+        responses=tuple(it for it in events(ResponseEvent) if it.incident in touching),
+        repairs=tuple(it for it in events(RepairEvent) if it.subject == node),
         parts=tuple(
             each
-            for each in events_naming(journal, PartEvent, node, PartEventKind.USED)
+            for each in events(PartEvent, PartEventKind.USED)
             if each.node.casefold() == node.casefold() and each.incident is None
         ),
-        tests=tuple(it for it in events_naming(journal, NodeTestEvent, node) if it.node == node),
-        verdicts=tuple(
-            it for it in events_naming(journal, RunEvent, node, *_VERDICTS_OF_RUNS) if node in it.nodes
-        ),
+        tests=tuple(it for it in events(NodeTestEvent) if it.node == node),
+        verdicts=tuple(it for it in events(RunEvent, *_VERDICTS_OF_RUNS) if node in it.nodes),
         interruptions=tuple(each for each in of_runs.verified if each.node == node),
         unverified=tuple(each for each in of_runs.unverified if each.node == node),
         stand_ins=tuple(each for each in of_runs.stand_ins if node in (each.replaced, *each.by)),
@@ -167,13 +191,26 @@ def read_node(
     return records
 
 
+def _recorded_nodes(journal: JournalDatabase, name: str) -> set[str]:
+    """Those that have had an outage, and those that runs name as this one is named, in any case."""
+    if not journal.path.exists():
+        return set()
+    of_runs = interruptions_around(journal, name, ())
+    return {each.node for each in journal.latest_of_each_node()}.union(
+        (each.node for each in (*of_runs.verified, *of_runs.unverified)),
+        (node for each in of_runs.stand_ins for node in (each.replaced, *each.by)),
+    )
+
+
 def node_history(records: NodeRecords, now: float) -> NodeHistory:
+    own = [each for each in records.outages if each.blame is OutageBlame.NODE]
     return NodeHistory(
         name=records.name,
         state=records.state,
         reason=records.reason,
         probation_until=_probation_until(records, now),
-        outages=sum(each.blame is OutageBlame.NODE for each in records.outages),
+        outages=len(own),
+        downtime_s=sum(max(0.0, min(each.end_s, now) - each.start_s) for each in own),
         interruptions=len(records.interruptions),
         unverified_interruptions=len(records.unverified),
         tickets=tickets_of(records.repairs),

@@ -7,16 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from spareplan.control.nodes.lookup import events_matching
 from spareplan.control.nodes.outages import NodeOutage, OutageBlame
 from spareplan.control.nodes.run_reports import read_reports
 from spareplan.engines.runs.history import Cause
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import GenerationEvent, RunEvent, RunEventKind
+from spareplan.journal.paging import EventFilter
 from spareplan.system.errors import InputError
 from spareplan.system.units import MINUTE
 
 _BEFORE_THE_OUTAGE_S = 10 * MINUTE
 """A run may stop this long before the outage that it stopped for is on record."""
+_ACTIONS = (RunEventKind.START, RunEventKind.LOSE, RunEventKind.SWAP, RunEventKind.MOVE)
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,32 @@ class InterruptionRecord:
 
 def read_interruptions(journal: JournalDatabase, outages: Sequence[NodeOutage]) -> InterruptionRecord:
     """Those during an outage that was no fault of the node, such as a drill, are left out."""
-    kinds = (RunEventKind.START, RunEventKind.LOSE, RunEventKind.SWAP, RunEventKind.MOVE)
     exists = journal.path.exists()
-    actions = journal.read(RunEvent, *kinds) if exists else []
-    generations = journal.read(GenerationEvent) if exists else []
+    actions = journal.read(RunEvent, *_ACTIONS) if exists else []
+    return _record(actions, journal.read(GenerationEvent) if exists else [], journal, outages)
+
+
+def interruptions_around(
+    journal: JournalDatabase, node: str, outages: Sequence[NodeOutage]
+) -> InterruptionRecord:
+    """As `read_interruptions`, but it reads only the runs in which this node failed or stood in."""
+    naming = EventFilter((*_ACTIONS[1:], *GenerationEvent.kinds()), node=node)
+    runs = {row.subject for row in journal.search(naming)} if journal.path.exists() else set()
+    actions = [
+        it for run in runs for it in events_matching(journal, RunEvent, EventFilter(_ACTIONS, job=run))
+    ]
+    generations = [
+        it for run in runs for it in events_matching(journal, GenerationEvent, EventFilter(job=run))
+    ]
+    return _record(sorted(actions, key=lambda each: each.at), generations, journal, outages)
+
+
+def _record(
+    actions: Sequence[RunEvent],
+    generations: Sequence[GenerationEvent],
+    journal: JournalDatabase,
+    outages: Sequence[NodeOutage],
+) -> InterruptionRecord:
     verified = [
         NodeInterruption(it.node, it.run, it.at, it.cause, it.workers, it.lost_s, it.generation)
         for it in generations
@@ -88,8 +113,7 @@ def read_interruptions(journal: JournalDatabase, outages: Sequence[NodeOutage]) 
 
 def read_stand_ins(journal: JournalDatabase, since: float) -> list[StandIn]:
     """Those from this time on, in order of time."""
-    kinds = (RunEventKind.START, RunEventKind.LOSE, RunEventKind.SWAP, RunEventKind.MOVE)
-    return list(_stand_ins(journal.read(RunEvent, *kinds, since=since))) if journal.path.exists() else []
+    return list(_stand_ins(journal.read(RunEvent, *_ACTIONS, since=since))) if journal.path.exists() else []
 
 
 def _unmeasured(

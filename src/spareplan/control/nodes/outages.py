@@ -9,14 +9,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from spareplan.control.nodes.lookup import short_name
+import numpy as np
+
+from spareplan.control.nodes.lookup import events_matching, short_name
 from spareplan.fleet.outages import Outages
 from spareplan.formats.labels import names_cause
 from spareplan.health.drain_reasons import parse_drain_reason
 from spareplan.health.findings import SubjectKind
 from spareplan.history.journals import outages_between
 from spareplan.journal.database import JournalDatabase, is_journal
-from spareplan.journal.events import DRILL_CAUSE, NodeEvent
+from spareplan.journal.events import DRILL_CAUSE, NodeEvent, NodeEventKind
+from spareplan.journal.paging import EventFilter
 from spareplan.spec.cluster import Cluster
 
 _ANY_TARGET = 0.99
@@ -79,31 +82,87 @@ def read_fault_logs(cluster: Cluster | None) -> list[Outages]:
     return list({id(each.whole): each.whole for each in histories}.values())
 
 
+def logs_beside(cluster: Cluster | None, journal: JournalDatabase) -> list[Outages]:
+    """The fault logs, unless they are this very journal, which they would repeat with its dates moved."""
+    paths = [it.path for pool in (cluster.pools if cluster else ()) if (it := pool.reliability.history)]
+    is_own = journal.path.exists() and all(is_journal(it) and it.samefile(journal.path) for it in paths)
+    return [] if is_own else read_fault_logs(cluster)
+
+
+def logged_nodes(logs: Sequence[Outages], known: Collection[str]) -> set[str]:
+    """The nodes of these logs, by their names among the known ones where they have one."""
+    return {name for log in logs for name in _as_known(log.node_names, known)}
+
+
 def read_outages(
     cluster: Cluster | None, journal: JournalDatabase, now: float, exclude: Sequence[str] = ()
 ) -> OutageRecord:
     """`exclude` names causes that are no fault of a node, beside those that the cluster file names."""
-    specs = [it for pool in (cluster.pools if cluster else ()) if (it := pool.reliability.history)]
-    exclude = [*exclude, *(pattern for spec in specs for pattern in spec.options.exclude)]
-    has_journal = journal.path.exists()
-    watches = journal.watches() if has_journal else []
+    events = journal.read(NodeEvent) if journal.path.exists() else []
+    known = {each.node for each in events}.union(*(pool.hosts for pool in cluster.pools) if cluster else ())
+    logged = [(log, _as_known(log.node_names, known)) for log in logs_beside(cluster, journal)]
+    return _record(events, logged, journal, now, [*exclude, *_excluded(cluster)])
+
+
+def outages_of_node(
+    cluster: Cluster | None,
+    journal: JournalDatabase,
+    logs: Sequence[Outages],
+    node: str,
+    known: Collection[str],
+    now: float,
+) -> OutageRecord:
+    """As `read_outages`, but it reads no other node's events. `known` has the names of all nodes."""
+    events = [it for it in events_matching(journal, NodeEvent, EventFilter(node=node)) if it.node == node]
+    logged = [(log, [it if it == node else "" for it in _as_known(log.node_names, known)]) for log in logs]
+    return _record(events, logged, journal, now, _excluded(cluster))
+
+
+def outages_since(cluster: Cluster | None, journal: JournalDatabase, since: float) -> list[NodeOutage]:
+    """The journal's outages that had not ended by this time. No event of an earlier one is read."""
+    if not journal.path.exists():
+        return []
+    events = events_matching(journal, NodeEvent, EventFilter(since=since))
+    first = {each.node: each for each in reversed(events)}
+    earlier = [it for it in journal.latest_of_each_node() if it.node not in first]
+    for node in (each.node for each in first.values() if each.kind is NodeEventKind.UP):
+        last = journal.search(EventFilter(NodeEvent.kinds(), node=node, until=since), 1)
+        earlier += map(NodeEvent.from_row, last)
+    exclude = _excluded(cluster)
+    return [
+        _blamed(NodeOutage(each.node, each.start_s, each.end_s, each.cause), exclude)
+        for each in outages_between([*earlier, *events])
+    ]
+
+
+def _excluded(cluster: Cluster | None) -> list[str]:
+    specs = (it for pool in (cluster.pools if cluster else ()) if (it := pool.reliability.history))
+    return [pattern for spec in specs for pattern in spec.options.exclude]
+
+
+def _record(
+    events: Sequence[NodeEvent],
+    logged: Sequence[tuple[Outages, Sequence[str]]],
+    journal: JournalDatabase,
+    now: float,
+    exclude: Sequence[str],
+) -> OutageRecord:
+    """Each log comes with a name for each of its nodes, which is empty for one that is to be left out."""
+    watches = journal.watches() if journal.path.exists() else []
     starts, outages = [watch.first_at for watch in watches], []
-    for each in outages_between(journal.read(NodeEvent) if has_journal else []):
+    for each in outages_between(events):
         fleet = watches[max(0, bisect_right(starts, each.start_s) - 1)].nodes if watches else None
         outages.append(NodeOutage(each.node, each.start_s, each.end_s, each.cause, fleet=fleet))
     spans = [(watch.first_at, watch.last_at) for watch in watches]
     spans += [(each.start_s, each.end_s if each.end_s < math.inf else now) for each in outages]
     began_s = min((first for first, _ in spans), default=now)
 
-    # A `history` that is this very journal would repeat it, with its dates moved to close the gaps.
-    is_own = has_journal and all(is_journal(it.path) and it.path.samefile(journal.path) for it in specs)
-    logs, notes = [] if is_own else read_fault_logs(cluster), []
+    logs, notes = [log for log, _ in logged], []
     if spans and any(log.opened_at is None for log in logs):
         notes.append(_UNDATED)
-    known = {each.node for each in outages}.union(*(pool.hosts for pool in cluster.pools) if cluster else ())
-    for log in logs:
+    for log, names in logged:
         opened_s = log.opened_at.timestamp() if log.opened_at else began_s - log.window_s
-        outages += _logged(log, opened_s, known)
+        outages += _logged(log, opened_s, names)
         spans.append((opened_s, opened_s + log.window_s))
     sizes = [*(watch.nodes for watch in watches), sum(log.nodes for log in logs)]
     return OutageRecord(
@@ -115,9 +174,9 @@ def read_outages(
     )
 
 
-def _logged(log: Outages, opened_s: float, known: Collection[str]) -> Iterator[NodeOutage]:
-    names = _as_known(log.node_names, known)
-    columns = (log.node.tolist(), log.start_s.tolist(), log.end_s.tolist(), log.cause.tolist())
+def _logged(log: Outages, opened_s: float, names: Sequence[str]) -> Iterator[NodeOutage]:
+    wanted = np.array([bool(name) for name in names], dtype=np.bool_)[log.node]
+    columns = (column[wanted].tolist() for column in (log.node, log.start_s, log.end_s, log.cause))
     for node, start_s, end_s, cause in zip(*columns, strict=True):
         yield NodeOutage(
             names[node],

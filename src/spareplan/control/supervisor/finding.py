@@ -1,40 +1,79 @@
-"""Finding runs beyond one --runs-dir: a supervisor records in its journal where its run's folder is."""
+"""Finding runs beyond one --runs-dir or namespace: a supervisor journals its run, with the run's folder."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from spareplan.engines.runs.catalog import FolderRun, StoredRun
+from spareplan.engines.runs.catalog import FolderCatalog, FolderRun, RunCatalog, StoredRun
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import NAMING_THE_FOLDER
+from spareplan.journal.paging import EventFilter
 from spareplan.system.errors import InputError
 
 MOST_JOURNALLED = 1000
+"""Only so many of the journal's newest placements and ends are searched for runs."""
+_MOST_REQUESTS = 100
+"""A run that has no folder takes a request to the cluster."""
 
 
-def journalled_folders(journal: JournalDatabase) -> dict[str, Path]:
-    """The folders of the newest runs in the journal, by the run's id."""
-    if not journal.path.exists():
-        return {}
-    rows = (row for kind in NAMING_THE_FOLDER for row in journal.events([kind], last=MOST_JOURNALLED))
-    return {row.subject: Path(it) for row in rows if isinstance(it := row.details.get("folder"), str)}
+@dataclass(frozen=True)
+class JournalledRun:
+    """A run as the journal last placed or ended it."""
+
+    run: str
+    at: float
+    text: str
+    folder: Path | None
 
 
-def run_in_folder(run: str, folder: Path) -> StoredRun | None:
-    """None if the folder is gone, cannot be read, or holds another run."""
+@dataclass(frozen=True)
+class FoundRuns:
+    """The runs whose records can be read, and the journal's others, newest first."""
+
+    stored: list[StoredRun]
+    only_journalled: list[JournalledRun]
+
+
+def journalled_runs(journal: JournalDatabase, run: str = "") -> list[JournalledRun]:
+    """The newest, newest first, or the one with this id."""
+    rows = (
+        journal.search(EventFilter(NAMING_THE_FOLDER, job=run), MOST_JOURNALLED)
+        if journal.path.exists()
+        else []
+    )
+    found: dict[str, JournalledRun] = {}
+    for row in rows:
+        folder = Path(it) if isinstance(it := row.details.get("folder"), str) else None
+        found.setdefault(row.subject, JournalledRun(row.subject, row.at, row.text, folder))
+    return list(found.values())
+
+
+def open_journalled(catalog: RunCatalog, run: JournalledRun) -> StoredRun | None:
+    """None if its record is gone or may not be read, or if its folder now holds another run."""
     with suppress(InputError, ValueError):
-        if (found := RunFolder(folder)).exists and (stored := FolderRun(found)).spec.id == run:
-            return stored
+        if not isinstance(catalog, FolderCatalog):
+            return catalog.find(run.run)
+        if run.folder and (folder := RunFolder(run.folder)).exists:
+            return stored if (stored := FolderRun(folder)).spec.id == run.run else None
     return None
 
 
-def with_journalled(runs: Iterable[StoredRun], journal: JournalDatabase) -> list[StoredRun]:
-    """These runs, and those of the journal whose folders can be read."""
-    found = {run.spec.id: run for run in runs}
-    for run, folder in journalled_folders(journal).items():
-        if run not in found and (stored := run_in_folder(run, folder)):
-            found[run] = stored
-    return list(found.values())
+def find_runs(catalog: RunCatalog, journal: JournalDatabase) -> FoundRuns:
+    stored, others, requests = {run.spec.id: run for run in catalog.runs()}, [], 0
+    for run in journalled_runs(journal):
+        if run.run in stored:
+            continue
+        requests += run.folder is None
+        if (run.folder or requests <= _MOST_REQUESTS) and (found := open_journalled(catalog, run)):
+            stored[run.run] = found
+        else:
+            others.append(run)
+    return FoundRuns(list(stored.values()), others)
+
+
+def ids_of(job: str) -> tuple[str, ...]:
+    """The ids that the run of a scheduler's job may have. On Slurm, a job's id is USER/RUN."""
+    return tuple(dict.fromkeys((job, job.rpartition("/")[2] or job)))
