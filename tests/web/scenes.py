@@ -143,10 +143,13 @@ class Served:
 
 
 @contextmanager
-def served(live, token=TOKEN, *, exposed=False):
+def served(live, token=TOKEN, *, exposed=False, controls=None):
     """Always on loopback. `exposed` gives it the rules of a server that other machines can reach."""
     access = AccessPolicy(Token(token.encode()) if token else None, exposed)
-    with socket.create_server(("127.0.0.1", 0)) as listener, running(live, listener, access, 10):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        running(live, listener, access, 10, controls=controls),
+    ):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
             yield Served(live, url, client)

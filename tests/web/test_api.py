@@ -31,8 +31,10 @@ def test_every_answer_is_what_openapi_says(live):
             lambda: all(client.get(f"/api/v1/{it}").is_success for it in ("record", "events")), "reads"
         )
         described = client.get("/openapi.json").json()
-        readable = {path: it["get"] for path, it in described["paths"].items() if "get" in it}
-        assert len(readable) == 11
+        readable = {
+            path: it["get"] for path, it in described["paths"].items() if "get" in it and "{" not in path
+        }
+        assert len(readable) == 14
         for path, operation in readable.items():
             schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
             assert "$ref" in schema

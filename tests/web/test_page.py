@@ -70,8 +70,8 @@ def test_128_racks_work_by_keyboard_and_a_refresh_keeps_the_place(browser, tmp_p
             expect_soon(page.locator("#chosen")).to_have_count(0)
             assert focused(page).startswith("r002:")
 
-            # The first incident is open, and has two buttons.
-            for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
+            # The first incident is open, and has two buttons and four links.
+            for key in (*["Tab"] * 8, "Enter"):
                 page.keyboard.press(key)
             second = page.locator(".incident", has_text="r001n05")
             live.publish(timelines=(*live.snapshot().timelines[1:], timeline("r064n01")))

@@ -30,6 +30,7 @@ from spareplan.system.files import read_text
 from spareplan.system.process import TOKEN_VARIABLE
 from spareplan.system.units import DAY, HOUR
 from spareplan.web.address import is_loopback
+from spareplan.web.links import is_page, sign_in_address
 
 HOW_TO_SET = f"Put the output of `openssl rand -hex 32` in a file for --token-file, or in ${TOKEN_VARIABLE}."
 SESSION_LASTS_S = int(30 * DAY)
@@ -183,8 +184,8 @@ class AccessMiddleware:
             )
             if token.accepts_change(session, proof, time.time()):
                 return None
-        if reading and path == "/":
-            return RedirectResponse("login", 303)
+        if reading and is_page(path):
+            return RedirectResponse(sign_in_address(request), 303)
         refusal = _refusal(401, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.")
         refusal.headers["www-authenticate"] = "Bearer"
         return refusal

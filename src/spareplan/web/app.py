@@ -37,6 +37,9 @@ from spareplan.web.api_routes import (
 )
 from spareplan.web.connections import ConnectionTable, ReaderQueue
 from spareplan.web.control_routes import EngineControls, incident_routes, kit_routes, node_routes
+from spareplan.web.history_model import HistoryModel, NotOnRecordError
+from spareplan.web.history_routes import PageFrame, history_api_routes, history_page_routes
+from spareplan.web.links import is_page, own_page
 from spareplan.web.metrics import exposition
 from spareplan.web.page import RackFilter, page_values
 from spareplan.web.planner_process import PlannerProcess
@@ -61,6 +64,8 @@ def build_app(
     connections: ConnectionTable,
     controls: EngineControls | None,
 ) -> ASGIApp:
+    history = HistoryModel(model, controls.runs if controls else None)
+    frame = PageFrame(model, has_token=access.token is not None)
     app = FastAPI(
         title="Spareplan",
         version=spareplan.__version__,
@@ -70,11 +75,14 @@ def build_app(
         redirect_slashes=False,
         responses={"4XX": {"model": ErrorBody}, "503": {"model": ErrorBody}},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={SpareplanError: _refused, RequestValidationError: _malformed},
+        exception_handlers=dict.fromkeys(
+            (SpareplanError, RequestValidationError, 404), partial(_error, frame)
+        ),
     )
     # This only describes the token in OpenAPI. AccessMiddleware checks it.
     bearer = [Depends(HTTPBearer(auto_error=False))]
-    app.include_router(reading_routes(model), dependencies=bearer if access.exposed else [])
+    for reading in (reading_routes(model), history_api_routes(history)):
+        app.include_router(reading, dependencies=bearer if access.exposed else [])
     live = model.live
     for changing in (
         webhook_routes(live),
@@ -86,6 +94,7 @@ def build_app(
     if reports := model.live.run_reports:
         app.include_router(report_routes(model.live, reports))
     app.include_router(page_routes(model, planner, access))
+    app.include_router(history_page_routes(model, history, frame))
     app.include_router(login_routes(access))
 
     @app.head("/healthz", include_in_schema=False)
@@ -103,24 +112,37 @@ def build_app(
     return connections.receiving(AccessMiddleware(allowed, access, model.live.run_reports))
 
 
-async def _refused(_: Request, error: SpareplanError) -> Response:
+async def _error(frame: PageFrame, request: Request, error: Exception) -> Response:
+    """A person gets a page, and a program JSON."""
+    (status, text), path = _explained(error), request.scope["path"]
+    from_a_browser = status == 404 and "text/html" in request.headers.get("accept", "")
+    if is_page(path) or (from_a_browser and not path.startswith("/api/")):
+        return await asyncio.to_thread(frame.error, request, status, text)
+    return json_response(ErrorBody(text), status)
+
+
+def _explained(error: Exception) -> tuple[int, str]:
     """An InputError may be the server's own fault, such as its full disk. Senders retry only a 5xx."""
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, it['loc']))[:100]}: {it['msg']}" for it in error.errors()[:5])
+        return 400, "; ".join(problems)
+    if not isinstance(error, SpareplanError):
+        return 404, "There is nothing at this address."
+    if isinstance(error, NotOnRecordError):
+        return 404, str(error)
     is_own_fault = isinstance(error, JournalError) or isinstance(error.__cause__, OSError)
-    is_bad_request = isinstance(error, InputError) and not is_own_fault
-    return json_response(ErrorBody(str(error)), 400 if is_bad_request else 503)
-
-
-async def _malformed(_: Request, error: RequestValidationError) -> Response:
-    problems = (f"{'.'.join(map(str, it['loc']))[:100]}: {it['msg']}" for it in error.errors()[:5])
-    return json_response(ErrorBody("; ".join(problems)), 400)
+    return 400 if isinstance(error, InputError) and not is_own_fault else 503, str(error)
 
 
 _OWN = files("spareplan.web") / "static"
 _STATIC = {
     "report.css": (files("spareplan.report") / "templates", "text/css"),
     "dashboard.css": (_OWN, "text/css"),
+    "history.css": (_OWN, "text/css"),
     "icon.svg": (_OWN, "image/svg+xml"),
-    **dict.fromkeys(("morph.js", "live.js", "controls.js", "planner.js"), (_OWN, "text/javascript")),
+    **dict.fromkeys(
+        ("morph.js", "live.js", "controls.js", "planner.js", "history.js"), (_OWN, "text/javascript")
+    ),
 }
 
 
@@ -165,8 +187,9 @@ def login_routes(access: AccessPolicy) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.get("/login")
-    def form() -> Response:
-        return HTMLResponse(render("login.html.jinja", wrong=False)) if access.token else _home()
+    def form(next: str = "") -> Response:
+        page = render("login.html.jinja", wrong=False, next=own_page(next))
+        return HTMLResponse(page) if access.token else _home()
 
     @routes.post("/login")
     async def sign_in(request: Request) -> Response:
@@ -174,15 +197,18 @@ def login_routes(access: AccessPolicy) -> APIRouter:
         token, by_script = access.token, request.headers.get("accept") == "application/json"
         if token is None:
             return json_response(ErrorBody("`spareplan serve` has no token."), 403) if by_script else _home()
-        offered = parse_qs((await request.body()).decode(errors="replace")).get("token", [""])[0]
+        fields = parse_qs((await request.body()).decode(errors="replace"))
+        offered, page = fields.get("token", [""])[0], own_page(fields.get("next", [""])[0])
         if not token.matches(offered.strip()):
-            refusal = HTMLResponse(render("login.html.jinja", wrong=True), 401)
+            refusal = HTMLResponse(render("login.html.jinja", wrong=True, next=page), 401)
             answer = json_response(ErrorBody("That is not the token."), 401) if by_script else refusal
             answer.headers["www-authenticate"] = "Bearer"
             return answer
         now = time.time()
         change, proof = token.new_change_session(now)
-        answer = json_response({"proof": proof}) if by_script else RedirectResponse(f"./#proof={proof}", 303)
+        answer = (
+            json_response({"proof": proof}) if by_script else RedirectResponse(f"./{page}#proof={proof}", 303)
+        )
         secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
         keep = partial(answer.set_cookie, httponly=True, secure=secure)
         # Lax, so that a link in an alert opens the page. This session can change nothing.

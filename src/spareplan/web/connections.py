@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from spareplan.web.links import HISTORY_PAGES
+
 MOST_CONNECTIONS = 512
 _WAIT_FOR_HEADERS_S = 10.0
 _WAIT_FOR_TRANSFER_S = 60.0
@@ -24,7 +26,11 @@ _WAIT_FOR_TRANSFER_S = 60.0
 _RETRY_S = 0.05
 _READERS_AT_ONCE, _MOST_READERS = 2, 64
 _NEVER_QUEUED = ("/healthz", "/static/")
-_PLANNING = ("/planner", "/api/v1/plan")
+_SLOW_QUEUES = (
+    (("/planner", "/api/v1/plan"), 1),
+    (tuple(f"{api}{page}" for api in ("", "/api/v1") for page in HISTORY_PAGES), _READERS_AT_ONCE),
+)
+"""Paths that have a queue of their own, and how many of its readers are served at a time."""
 
 
 @dataclass
@@ -125,20 +131,20 @@ class ConnectionTable:
 class ReaderQueue:
     """Serves a few readers at a time, and refuses those that find the queue full. Changes never wait here.
 
-    The planner has a queue of its own, since one answer of it can take seconds.
+    The planner has a queue of its own, and so have the pages of the past, since one answer can take seconds.
     """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._turns = {False: asyncio.Semaphore(_READERS_AT_ONCE), True: asyncio.Semaphore(1)}
-        self._admitted = {False: 0, True: 0}
+        self._turns = {paths: asyncio.Semaphore(n) for paths, n in (*_SLOW_QUEUES, (("",), _READERS_AT_ONCE))}
+        self._admitted = dict.fromkeys(self._turns, 0)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in ("GET", "HEAD") or scope["path"].startswith(_NEVER_QUEUED):
             await self._app(scope, receive, send)
             return
-        plans = scope["path"].startswith(_PLANNING)
-        if self._admitted[plans] >= _MOST_READERS:
+        queue = next(paths for paths in self._turns if scope["path"].startswith(paths))
+        if self._admitted[queue] >= _MOST_READERS:
             refusal = JSONResponse({"detail": "Too many are reading. Try again."}, 503, {"retry-after": "1"})
             await refusal(scope, receive, send)
             return
@@ -147,12 +153,12 @@ class ReaderQueue:
         async def keep(message: Message) -> None:
             messages.append(message)
 
-        self._admitted[plans] += 1
+        self._admitted[queue] += 1
         try:
-            async with self._turns[plans]:
+            async with self._turns[queue]:
                 await self._app(scope, receive, keep)
         finally:
-            self._admitted[plans] -= 1
+            self._admitted[queue] -= 1
             # The answer is sent after the turn is over, so a client that does not read it holds up nobody.
             for message in messages:
                 await send(message)

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 import spareplan
+from spareplan.control.supervisor.finding import ids_of
+from spareplan.control.supervisor.roster_edits import name_ranks
 from spareplan.health.drain_reasons import without_marks
+from spareplan.report import runs, weeks
 from spareplan.report.journal import describe_event
 from spareplan.system import words
 from spareplan.system.units import DAY, HOUR, MINUTE
 from spareplan.system.words import some
+from spareplan.web import history_charts, links
+from spareplan.web.labels import event_label, label
 
 _LONGEST_TEXT = 1000
 _CODE_OR_LINK = re.compile(r"""`(?P<code>[^`]+)`|(?<![\w:/])(?P<link>https?://[^\s<>"'`]*[\w/=#-])""", re.I)
@@ -51,8 +58,17 @@ def _age(seconds: float) -> str:
     return f"{max(0.0, seconds):.0f} s"
 
 
-def _clock(at: datetime | float) -> str:
-    return f"{at if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC):%b %d %H:%M:%S}"
+def _lines(text: str) -> Markup:
+    """A text of many lines, whole, as for a `pre` element."""
+    return Markup("\n").join(map(words.printable, text.split("\n")))
+
+
+def _time(at: datetime | float, shape: str) -> str:
+    return (at if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC)).strftime(shape)
+
+
+def _kind_choices(kinds: Iterable[str], chosen: str) -> list[tuple[str, str]]:
+    return sorted((event_label(kind), kind) for kind in {*kinds, chosen} if kind)
 
 
 def key(name: str) -> str:
@@ -69,7 +85,35 @@ _ENVIRONMENT = Environment(
     finalize=_as_text,
     auto_reload=False,
 )
-_ENVIRONMENT.globals.update(words=words, some=some, version=spareplan.__version__)
+_ENVIRONMENT.globals.update(
+    root="",
+    version=spareplan.__version__,
+    words=words,
+    some=some,
+    cells=weeks,
+    ids_of=ids_of,
+    kind_choices=_kind_choices,
+    most_generations=history_charts.MOST_GENERATIONS,
+    name_ranks=name_ranks,
+    node_address=links.node_address,
+    nodes_of=links.nodes_of,
+    run_address=links.run_address,
+    run_of=links.run_of,
+    time_caveat=runs.time_caveat,
+    time_rows=runs.time_rows,
+    time_uses=runs.TIME_USES,
+    with_query=links.with_query,
+)
 _ENVIRONMENT.filters.update(
-    age=_age, clock=_clock, key=key, prose=_prose, described=describe_event, grouped="{:,}".format
+    age=_age,
+    clock=partial(_time, shape="%b %d %H:%M:%S"),
+    day=partial(_time, shape="%A, %b %d, %Y"),
+    described=describe_event,
+    event_label=event_label,
+    grouped="{:,}".format,
+    key=key,
+    label=label,
+    lines=_lines,
+    prose=_prose,
+    time_of_day=partial(_time, shape="%H:%M:%S"),
 )

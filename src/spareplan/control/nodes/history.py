@@ -252,7 +252,7 @@ def _entries(records: NodeRecords) -> Iterator[tuple[float, NodeEntry]]:
     for work in repairs:
         yield entry(work.at, NodeEntryKind.REPAIR, work.text, incident=work.incident or None)
     for test, repeats in _without_repeated_passes(records):
-        text = f"{test.kind}, {test.outcome}: {test.text}"
+        text = f"{test.kind.replace('-', ' ')}, {test.outcome}: {test.text}"
         text += f" It had passed {words.count(repeats, 'time')} in a row before." if repeats else ""
         yield entry(test.at, NodeEntryKind.TEST, text, run=test.run)
     for verdict in records.verdicts:
@@ -295,5 +295,5 @@ def _interruption_text(stop: NodeInterruption) -> str:
     else:
         node_hours = words.number(stop.lost_node_s / HOUR)
         cost = f"The run lost {words.duration(stop.lost_s)}, or {node_hours} node-hours."
-    text = f"interrupted {stop.run} ({stop.cause}). {cost}"
+    text = f"interrupted {stop.run} ({stop.cause.replace('-', ' ')}). {cost}"
     return f"A report from {stop.reported_by} says that it {text}" if stop.reported_by else f"It {text}"

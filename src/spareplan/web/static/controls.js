@@ -1,5 +1,6 @@
 // The page's controls. Each shows the server's own dry run first, and then posts the same values once.
 
+const ROOT = new URL("..", import.meta.url);
 const PATIENCE_MS = 60000;
 const TYPING_MS = 250;
 const TOLD_MS = 12000;
@@ -24,7 +25,7 @@ function keepProof(value) {
 
 async function post(path, body, headers = {}) {
   try {
-    const response = await fetch(path, { method: "POST", body, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(new URL(path, ROOT), { method: "POST", body, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
     return { ok: response.ok, status: response.status, answer: await response.json() };
   } catch {
     return { ok: false, status: 0, answer: { detail: "The controller does not answer." } };
