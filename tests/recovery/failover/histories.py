@@ -251,10 +251,11 @@ class History:
         cuts |= {cut.name for cut in self.folder.glob("cut-*")}
         self.settle()
         for job in self.jobs:
+            # A take-over that was cut off has no holder, and may be followed by one in the other direction.
             # An undo that keeps the primary's folder makes what it trained meanwhile the job's own progress.
             holder, epoch = self.holder(job), self.epochs(job).current
-            if holder and holder != before[job]["holder"] and not (epoch and epoch.keeps_folder):
-                self.held_since[job][holder] = began
+            if holder != before[job]["holder"] and not (epoch and epoch.keeps_folder):
+                self.held_since[job][holder or target] = began
             if job in chosen:
                 self.check_start(job, before[job], cuts)
             else:
