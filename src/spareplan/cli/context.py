@@ -110,7 +110,10 @@ def defrag_policy(cluster: Cluster | None) -> DefragPolicy:
 
 
 def needed_serving(file: Path | None) -> Serving:
-    cluster = needed_cluster(file)
+    return serving_of(needed_cluster(file))
+
+
+def serving_of(cluster: Cluster) -> Serving:
     if cluster.serving is None:
         hint = "Add one, with each inference workload's servers at both sites."
         raise InputError("the cluster file has no serving section", path=cluster.path, hint=hint)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from spareplan.cli.ckpt.narration import narrating
-from spareplan.cli.context import ClusterFile, needed_cluster, needed_serving
+from spareplan.cli.context import ClusterFile, needed_cluster, needed_serving, serving_of
 from spareplan.cli.options import DryRun, Json, positive_duration, quantity
 from spareplan.cli.output import note, show
 from spareplan.cli.process import terminated_like_ctrl_c
@@ -145,11 +145,12 @@ def gate(
     from spareplan.recovery.serving.gate import reconcile_gate
     from spareplan.report.serving import gated_lines
 
-    service = needed_serving(cluster).service(workload)
+    described = needed_cluster(cluster)
+    service = serving_of(described).service(workload)
     if watch and refuse_old:
         raise InputError("--refuse-old would cut every rollout short", hint="Use it without --watch.")
     if watch:
-        alerts = HaltAlerts(needed_cluster(cluster), workload, note)
+        alerts = HaltAlerts(described, workload, note)
 
         def one_pass() -> list[str]:
             result = reconcile_gate(service)
