@@ -59,6 +59,19 @@ def test_the_roster_is_read_after_its_folder_and_without_a_delegation(tmp_path, 
     ]
 
 
+def test_the_secrets_are_read_without_a_delegation_since_another_host_may_delete_them(tmp_path, opened):
+    folder = RunFolder(tmp_path / "run")
+    folder.create(RunSpec("run", "local", ("true",), "/", 1, 2, 0, 0), {"NAME": "value"})
+    folder.keep_script(b"true")
+    opened.clear()
+
+    assert RunFolder(folder.path).environment() == {"NAME": "value"}
+    folder.hold_secrets({})
+
+    direct = [name for name, flags in opened if flags & os.O_DIRECT]
+    assert direct == ["environment.json", "secret", "environment.json", "secret", "script"]
+
+
 def test_a_log_is_still_appended_to(tmp_path, opened):
     (tmp_path / "log").write_bytes(b"a")
 

@@ -23,7 +23,7 @@ from spareplan.engines.runs.roster import Roster
 from spareplan.engines.runs.spec import VERSION, RunSpec
 from spareplan.engines.runs.stacks import stacks_path
 from spareplan.system.errors import InputError, UnreachableError
-from spareplan.system.files import read_bytes, sync_folder, write_together
+from spareplan.system.files import sync_folder, write_together
 from spareplan.system.process import without_secrets
 from spareplan.system.record import RecordFormat
 
@@ -168,7 +168,7 @@ class RunFolder:
 
     def environment(self) -> dict[str, str]:
         path = self.path / "private" / "environment.json"
-        return dict(json.loads(self._secrets.get(path) or read_bytes(path, _LIMIT_BYTES)))
+        return dict(json.loads(self._secrets.get(path) or _content(path)))
 
     def hold_secrets(self, environment: Mapping[str, str]) -> bool:
         """Keep the secrets in memory, for `restore_secrets`.
@@ -180,7 +180,7 @@ class RunFolder:
         if not self._secrets:
             if not were_there or not self.secret():
                 self.keep_environment(self.environment() if were_there else environment)
-            self._secrets = {path: read_bytes(path, _LIMIT_BYTES) for path in paths if path.exists()}
+            self._secrets = {path: _content(path) for path in paths if path.exists()}
         return were_there
 
     def restore_secrets(self) -> None:
@@ -293,10 +293,14 @@ class FolderRunEngine:
 
 
 def _read(record: RecordFormat[Stored], path: Path) -> Stored:
+    return record.decode(_content(path), path)
+
+
+def _content(path: Path) -> bytes:
+    """A file that another host may replace or delete, even after this one has lost power."""
     try:
         with open_shared(path) as file:
-            size = min(os.fstat(file.fileno()).st_size, _LIMIT_BYTES)
-            return record.decode(file.read(size), path)
+            return file.read(min(os.fstat(file.fileno()).st_size, _LIMIT_BYTES))
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", path=path, hint="Check the path.") from error
 
