@@ -105,6 +105,7 @@ def test_a_node_s_route_gives_what_the_command_does_and_its_page_says_who_stood_
     answer = get(client, "/api/v1/nodes/R001N05").json()
     assert answer == shown | {"state": "down", "reason": "Xid 79"}
     assert f"r001n17 stood in for it, in {RUN}" in text_of(get(client, "/nodes/r001n05")).replace(" ,", ",")
+    assert re.search("Open incident.* Xid 79: GPU 2 has fallen", text_of(get(client, "/nodes/r001n05")))
     assert "It stood in for r001n05" in text_of(get(client, "/nodes/r001n17"))
 
 
@@ -122,9 +123,10 @@ def test_the_fleet_s_route_gives_what_the_command_does_and_a_week_without_eviden
     assert "A GPU-hour assumed" in page
 
 
-def test_finished_runs_are_listed_newest_first_and_can_be_searched(client):
+def test_finished_runs_are_listed_newest_first_as_by_the_command_and_can_be_searched(client, command):
     listed = get(client, "/api/v1/runs").json()
 
+    assert listed["runs"] == command("runs", "list", "--json").json["runs"][::-1]
     assert [it["run"] for it in listed["runs"]][:2] == [RUN, "run-000004"]
     assert get(client, "/api/v1/runs?offset=1&limit=1").json()["runs"] == listed["runs"][1:2]
     assert [it["run"] for it in get(client, "/api/v1/runs?find=PRETRAIN").json()["runs"]] == [RUN]
@@ -156,6 +158,16 @@ def test_every_link_leads_somewhere_and_no_text_has_a_mark_an_id_or_a_backtick(s
     for link in alike.values():
         get(client, link)
     assert "Timeline" in text_of(get(client, f"/runs/ada/{RUN}"))
+
+
+def test_evicting_finds_the_run_of_a_job_that_slurm_lists_as_user_and_run(site, client):
+    show(site.live, Snapshot((), (Job("ada/run-000004", JobState.RUNNING),)))
+    asked = {"run": "ada/run-000004", "node": "r001n01", "dry_run": True}
+
+    assert (
+        "run-000004 has ended"
+        in client.post("/api/v1/runs/evict", json=asked, headers=BEARER).json()["detail"]
+    )
 
 
 def test_an_unknown_name_gets_a_404_page_and_never_becomes_a_path(site, client):

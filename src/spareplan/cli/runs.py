@@ -46,11 +46,18 @@ def list_runs(
     cluster: ClusterFile = None,
     as_json: Json = False,
 ) -> None:
-    """List your runs, with their state and goodput."""
+    """List your runs and those in the journal, with their state and goodput."""
+    from spareplan.control.supervisor.finding import find_runs
     from spareplan.control.supervisor.overview import RunListing, overview_of
     from spareplan.report.runs import render_runs
 
-    runs = map(overview_of, find_context(cluster, engine).backend().catalog(runs_dir).runs())
+    site = find_context(cluster, engine)
+    catalog = site.backend().catalog(runs_dir)
+    # A --runs-dir that was given asks for that folder's runs, and not for those of every other.
+    found = (
+        find_runs(catalog, site.journal_database()).stored if runs_dir == USUAL_RUNS_DIR else catalog.runs()
+    )
+    runs = map(overview_of, found)
     listing = RunListing(sorted(runs, key=lambda each: each.submitted_at or 0.0))
     show_result(listing, render_runs, as_json=as_json)
 

@@ -14,6 +14,7 @@ from spareplan.cli.context import ClusterContext, ClusterFile, EngineName, defra
 from spareplan.cli.options import positive_duration, quantity
 from spareplan.cli.output import note
 from spareplan.cli.run_options import USUAL_RUNS_DIR
+from spareplan.cli.runs import RunsDir
 from spareplan.system.errors import InputError
 from spareplan.system.units import DAY
 
@@ -66,6 +67,7 @@ def serve(
     probes: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Answer /healthz here, on Kubernetes.")
     ] = None,
+    runs_dir: RunsDir = USUAL_RUNS_DIR,
     cluster: ClusterFile = None,
     engine: EngineName = None,
 ) -> None:
@@ -99,9 +101,8 @@ def serve(
         else:
             from spareplan.web.server import tls_context
 
-            _keep_serving(
-                backend, journal, controller, poll_s, listen, token_file, tls_context(tls_cert, tls_key)
-            )
+            tls = tls_context(tls_cert, tls_key)
+            _keep_serving(backend, journal, controller, poll_s, listen, token_file, tls, runs_dir)
 
 
 def _keep_serving(
@@ -112,6 +113,7 @@ def _keep_serving(
     listen: str | None,
     token_file: Path | None,
     tls: ssl.SSLContext | None,
+    runs_dir: Path,
 ) -> None:
     """Run until SIGINT or SIGTERM. The pass finishes first, so no step is left half done."""
     import signal
@@ -130,7 +132,7 @@ def _keep_serving(
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     rules = load_rules(backend.cluster.health.rules if backend.cluster else None)
     state = ServeState(backend.cluster, backend.name, journal, rules, backend.pause, backend.silences)
-    controls = EngineControls(backend.remediator, backend.catalog(USUAL_RUNS_DIR))
+    controls = EngineControls(backend.remediator, backend.catalog(runs_dir))
     with (
         serving(
             state, listen, token_file, tls=tls, controls=controls, interval_s=interval_s, log=_log

@@ -177,6 +177,7 @@ def history_page_routes(model: ViewModel, history: HistoryModel, frame: PageFram
     @page_at("/nodes/{node:path}")
     def node_page(request: Request, node: str, offset: _Offset = 0) -> Response:
         found, view = history.node(node), model.view()
+        incidents = (timeline.incident for timeline in view.known.timelines)
         # Reports need no token, so a flood of them must not push the rest off the page.
         reports = [it for it in found.entries if it.kind is NodeEntryKind.UNVERIFIED]
         left_out = {id(it) for it in reports[:-_UNVERIFIED_ENTRIES]}
@@ -186,6 +187,7 @@ def history_page_routes(model: ViewModel, history: HistoryModel, frame: PageFram
             "node",
             node=found,
             cell=next((it for it in _cells(view) if it.node.name == found.name), None),
+            incidents=[it for it in incidents if not it.closed and found.name in it.all_nodes],
             health=node_health([found.name], view.known.findings)[0],
             entries=entries[offset : offset + ROWS],
             total=len(entries),

@@ -27,7 +27,7 @@ _WORDS = {
     "end": "Run ended",
     "exclude": "Node kept out",
     "forfeit": "Nodes given up",
-    "generation": "Generation measured",
+    "generation": "Generation ended",
     "halt": "Workers stopped",
     "heard": "Node heard again",
     "known": "Engine answers again",
@@ -45,6 +45,8 @@ _WORDS = {
     "vacate": "Run vacated",
     "wait": "Run waits",
 }
+TROUBLE = frozenset({"hang", "incident", "interruption", "lose", "node-down", "outage", "retry", "rollback"})
+"""The kinds of event, and of entry in a node's history, that a reader should see first."""
 
 
 def label(name: str) -> str:

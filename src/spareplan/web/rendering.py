@@ -21,7 +21,7 @@ from spareplan.system import words
 from spareplan.system.units import DAY, HOUR, MINUTE
 from spareplan.system.words import some
 from spareplan.web import history_charts, links
-from spareplan.web.labels import event_label, label
+from spareplan.web.labels import TROUBLE, event_label, label
 
 _LONGEST_TEXT = 1000
 _CODE_OR_LINK = re.compile(r"""`(?P<code>[^`]+)`|(?<![\w:/])(?P<link>https?://[^\s<>"'`]*[\w/=#-])""", re.I)
@@ -102,6 +102,7 @@ _ENVIRONMENT.globals.update(
     time_caveat=runs.time_caveat,
     time_rows=runs.time_rows,
     time_uses=runs.TIME_USES,
+    trouble=TROUBLE,
     with_query=links.with_query,
 )
 _ENVIRONMENT.filters.update(

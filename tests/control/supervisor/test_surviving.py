@@ -66,7 +66,9 @@ def test_unrelated_crashes_use_up_no_retries_and_the_account_adds_up(on_local):
     ]
     assert {line["node"] for line in lines} == {"r1n01"}
     assert lines[0]["at"] >= shown["interruptions"][0]["at"]
-    assert len(on_local.events("generation")) == 5
+    figures = [each.details for each in on_local.events("generation")]
+    assert len(figures) == 5
+    assert sum(each["wall_s"] for each in figures) == pytest.approx(shown["wall_s"])
 
 
 def test_a_bug_at_one_step_ends_the_run_and_blames_no_node(on_local):
@@ -88,6 +90,10 @@ def test_a_rank_that_blocks_and_keeps_warning_is_named_and_the_job_restarts(on_l
     assert hang["cause"] == "hang"
     stacks = (Path(shown["folder"]) / "logs" / f"stacks-{hang['generation']}.txt").read_text()
     assert ["load_batch" in part for part in stacks.split("=== rank ")[1:]] == [False, False, True]
+    # From another folder, only the journal leads to the run.
+    elsewhere = runs(on_local, "show", run.id, "--runs-dir", "elsewhere", "--json")
+    (kept,) = (each for each in elsewhere["stacks"] if each["generation"] == hang["generation"])
+    assert [each["ranks"] for each in kept["groups"] if "load_batch" in each["text"]] == [[2]]
 
 
 def test_a_save_that_is_longer_than_the_stated_time_is_no_hang(on_local):

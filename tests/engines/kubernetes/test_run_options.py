@@ -12,6 +12,7 @@ from spareplan.engines.kubernetes.workload_options import read_options, write_op
 from spareplan.engines.runs.detail import NO_DETAIL, Steps
 from spareplan.engines.runs.history import Cause, Generation, Interruption, RunHistory
 from spareplan.engines.runs.spec import RunSpec
+from spareplan.engines.runs.stacks import StackGroup, stacks_in_annotation
 from spareplan.system.errors import InputError
 
 SPEC = RunSpec("team/llm", "kubernetes", (), "", 2, 16, 2, 1, name="llm")
@@ -87,6 +88,8 @@ def test_the_summary_and_stacks_of_a_long_and_large_run_fit_the_jobs_annotations
     assert len(write_summary(summary)) + len(stacks) < 200 << 10
     assert read_summary(write_summary(summary), "Job") == summary
     assert stacks.startswith("Generation 7, rank 2000:\nodd")
+    (hang,) = stacks_in_annotation(stacks, 2304)
+    assert (hang.generation, hang.whole, hang.groups[0]) == (7, False, StackGroup((2000,), "odd" * 3000))
 
 
 def test_a_history_that_was_cut_gives_no_goodput():

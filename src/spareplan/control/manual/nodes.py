@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from spareplan.control.inventory.stock import check_lengths
 from spareplan.control.manual.results import ChangeResult, ManualNodeEvent, done, needless, previewed
 from spareplan.control.nodes.lookup import no_such_node, resolve_node
+from spareplan.control.supervisor.finding import ids_of
 from spareplan.control.supervisor.overview import evict
 from spareplan.engines.remediation import Remediator
 from spareplan.engines.runs.catalog import FolderCatalog, RunCatalog
@@ -82,7 +83,7 @@ def evict_node(
         hint = suggest(run, jobs) if jobs else "No job is running."
         raise InputError(f"no job {quoted(run)} is running", hint=hint)
     if isinstance(runs, FolderCatalog):
-        stored = next((it for it in runs.runs() if it.spec.id == run), None)
+        stored = next((it for it in runs.runs() if it.spec.id in ids_of(run)), None)
     else:
         stored = runs.find(run)
     if stored is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spareplan.engines.runs.catalog import FolderCatalog, FolderRun, RunCatalog, StoredRun
 from spareplan.engines.runs.folder import RunFolder
-from spareplan.journal.database import JournalDatabase
+from spareplan.journal.database import JournalDatabase, JournalError
 from spareplan.journal.events import NAMING_THE_FOLDER
 from spareplan.journal.paging import EventFilter
 from spareplan.system.errors import InputError
@@ -62,8 +62,12 @@ def open_journalled(catalog: RunCatalog, run: JournalledRun) -> StoredRun | None
 
 
 def find_runs(catalog: RunCatalog, journal: JournalDatabase) -> FoundRuns:
+    """A journal that cannot be read hides none of the catalog's runs."""
     stored, others, requests = {run.spec.id: run for run in catalog.runs()}, [], 0
-    for run in journalled_runs(journal):
+    journalled = []
+    with suppress(JournalError):
+        journalled = journalled_runs(journal)
+    for run in journalled:
         if run.run in stored:
             continue
         requests += run.folder is None
