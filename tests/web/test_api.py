@@ -34,7 +34,7 @@ def test_every_answer_is_what_openapi_says(live):
         readable = {
             path: it["get"] for path, it in described["paths"].items() if "get" in it and "{" not in path
         }
-        assert len(readable) == 14
+        assert len(readable) == 15
         for path, operation in readable.items():
             schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
             assert "$ref" in schema
@@ -192,3 +192,12 @@ def test_the_plan_is_the_command_s_until_a_query_changes_it(client, live, cli):
     figures, whole = client.get("/api/v1/plan").json(), cli("plan", live.cluster.path, "--json").json
     assert figures == {key: whole[key] for key in figures}
     assert client.get("/api/v1/plan?slice=8").json()["spares"][0]["slice"] == 8
+
+
+def test_plan_on_the_file_of_a_query_gives_the_answer_to_it(client, cli, tmp_path):
+    query = "slice=auto&spares=1&interval_s=300&lead_time_s=1e7&unavailability=0.03"
+    figures, file = (client.get(f"/api/v1/{it}?{query}").json() for it in ("plan", "plan/cluster-file"))
+    (tmp_path / "what-if.yaml").write_text(file["text"])
+    whole = cli("plan", tmp_path / "what-if.yaml", "--as-of", file["as_of"], "--json").json
+    assert figures == {key: whole[key] for key in figures}
+    assert len(file["edits"]) == 5

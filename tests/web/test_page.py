@@ -86,28 +86,38 @@ def test_128_racks_work_by_keyboard_and_a_refresh_keeps_the_place(browser, tmp_p
             expect_soon(page.locator("#find")).to_have_value("r064n0")
 
 
-def test_the_sliders_redraw_the_plan_and_the_page_fits_a_phone(browser, tmp_path):
+def test_the_sliders_redraw_the_plan_and_the_page_fits_a_phone(browser, tmp_path, cli):
     others = set(multiprocessing.active_children())
     with controller(tmp_path, cluster_file(tmp_path, 16)) as live, served(live) as server:
         show_a_bad_day(live, 16)
         with opened(browser, server) as page:
             expect_soon(page.locator("#outcome svg")).to_have_count(3)
             for slider, keys, words, figure in (
-                ("unavailability", "ArrowRight", "2.5%", "Node MTBF"),
                 ("slice", "ArrowLeft", "15 nodes", "Nodes at work"),
                 ("spares", "ArrowRight ArrowRight", "1 for each slice", "Spares for 99%"),
                 ("lead_time_s", "End", "365 d", "Lowest fill rate"),
                 ("interval_s", "ArrowRight", "20 min", "Checkpoint every"),
+                ("interval_s", "Home", "auto: ", "Checkpoint every"),
+                ("unavailability", "Home", "0.1%", "Node MTBF"),
             ):
                 charts = page.locator("#outcome svg").all_text_contents()
                 for key in keys.split():
                     page.press(f"#{slider}", key)
                     expect_soon(page.locator("#outcome")).to_have_attribute("aria-busy", "false")
-                assert page.get_attribute(f"#{slider}", "aria-valuetext") == words
+                assert page.get_attribute(f"#{slider}", "aria-valuetext").startswith(words)
                 assert page.locator("#outcome tr.marked", has_text=figure).count() == 1
                 assert page.locator("#outcome svg").all_text_contents() != charts, slider
+            with page.expect_download() as download:
+                page.press("#what-if-download", "Enter")
+            download.value.save_as(saved := tmp_path / download.value.suggested_filename)
+            assert saved.read_text() == page.text_content("#what-if-text")
+            budget = cli("plan", saved, "--as-of", re.search(r"--as-of (\S+)", saved.read_text())[1]).out
+            for name in ("One-off cost", "Yearly cost today", "Yearly cost after"):
+                figure = page.locator("#what-if-budget tr", has_text=name).locator("td").last.inner_text()
+                assert re.search(rf"{name}: +{re.escape(figure)} ", budget)
             page.press("#reset", "Enter")
             expect_soon(page.locator("#outcome tr.marked")).to_have_count(0)
+            page.click("text=Show the file")
             page.set_viewport_size({"width": 360, "height": 700})
             assert page.evaluate("document.documentElement.scrollWidth") == 360
 

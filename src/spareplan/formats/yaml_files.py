@@ -7,6 +7,7 @@ spelling as a name (007, 0x1F, 1_000) stays text.
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -98,6 +99,18 @@ def load_documents(text: str, path: Path, most_values: int = MAX_YAML_VALUES) ->
         return [Document(converter.value(root), _line(root), converter.lines) for root in roots]
     except InputError as error:
         raise error.at(path) from None
+
+
+def dump_document(value: object) -> str:
+    """YAML text that `load_documents` reads as this value, with its keys in order and no aliases."""
+    yaml: Any = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False
+    yaml.width = MAX_YAML_CHARACTERS
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.ignore_aliases = lambda _: True
+    text = io.StringIO()
+    yaml.dump(value, text)
+    return text.getvalue()
 
 
 def _too_much(limit: str, line: int | None = None) -> InputError:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from spareplan.fleet.figures import Figure
 from spareplan.fleet.parts import Part
@@ -65,6 +66,8 @@ class Cluster:
     run_reports: RunReportPolicy = field(default_factory=RunReportPolicy)
     lines: Mapping[str, int] = field(default_factory=dict)
     """The line of each key, as in "workloads.0.slice", so that later checks can point at it."""
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The file's keys and values as it has them, secrets included."""
     notes: tuple[str, ...] = ()
     """Defaults that suit this file badly, such as prices in another currency."""
 

@@ -23,7 +23,7 @@ from spareplan.spec.reliability import RepairCrew
 from spareplan.spec.run_reports import read_run_reports
 from spareplan.spec.serving import read_serving
 from spareplan.spec.sites import read_sites
-from spareplan.spec.source import read_source, source_of
+from spareplan.spec.source import ClusterSource, read_source, source_of
 from spareplan.spec.storage import read_storage
 from spareplan.spec.validation import validate
 from spareplan.spec.workloads import Inference, Training, read_workloads
@@ -31,7 +31,10 @@ from spareplan.spec.workloads import Inference, Training, read_workloads
 
 def load_cluster(path: str | PathLike[str] | Mapping[str, object]) -> Cluster:
     """The cluster that a file describes, or a mapping with the file's keys. Its fault log is not read yet."""
-    source = source_of(path) if isinstance(path, Mapping) else read_source(Path(path))
+    return read_cluster(source_of(path) if isinstance(path, Mapping) else read_source(Path(path)))
+
+
+def read_cluster(source: ClusterSource) -> Cluster:
     file = validate(source)
     pools = read_pools(file, load_preset, source)
     fill = Defaults(load_preset(file.preset), source.path.name)
@@ -63,6 +66,7 @@ def load_cluster(path: str | PathLike[str] | Mapping[str, object]) -> Cluster:
         health=read_health(file.health, source),
         run_reports=read_run_reports(file.run_reports, source),
         lines=source.lines(),
+        written=source.document.value,
         notes=(*(note for pool in pools for note in pool.notes), *load_warnings(file.facility.load, gpus)),
     )
 

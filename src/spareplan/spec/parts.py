@@ -74,6 +74,8 @@ class KitKeys(Section):
     """The share of failures that find their part on the shelf."""
     budget: v.Money | None = None
     """The most to spend on the kit. It decides the stock in place of the fill rate."""
+    lead_time_factor: v.LeadTimeFactor = 1.0
+    """Multiplies every part's lead time, to plan for slower or faster supply."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class KitPolicy:
     fill_rate: Figure[float]
     budget: float | None = None
     """When set, it decides the stock in place of the fill rate."""
+    lead_time_factor: float = 1.0
+    """The parts' lead times already include it."""
 
 
 def read_cluster_parts(file: ClusterFile, fill: Defaults, source: ClusterSource) -> tuple[Part, ...]:

@@ -122,7 +122,13 @@ def _read_pool(
     keys, fill = file.cluster, Defaults(load_preset(file.preset), source.path.name)
     layout = _layout_of_hosts(keys, hosts, fill, source) if hosts else read_layout(keys, fill.preset, source)
     reliability = read_reliability(file, layout.topology.node_count, fill, source)
-    parts = read_cluster_parts(file, fill, source)
+    kit = KitPolicy(
+        fill.figure("kit.fill_rate", file.kit.fill_rate), file.kit.budget, file.kit.lead_time_factor
+    )
+    parts = tuple(
+        replace(part, lead_time_s=part.lead_time_s * kit.lead_time_factor)
+        for part in read_cluster_parts(file, fill, source)
+    )
     check_rates(file, reliability, parts, source)
     if keys.in_service_from and keys.in_service_until and keys.in_service_from >= keys.in_service_until:
         problem = f"it enters service on {keys.in_service_from}, and leaves it on {keys.in_service_until}"
@@ -139,7 +145,7 @@ def _read_pool(
         reliability=replace(reliability, hazards=read_hazards(file, layout, parts, source)),
         parts=parts,
         shelves=tuple(part.name for part in parts),
-        kit=KitPolicy(fill.figure("kit.fill_rate", file.kit.fill_rate), file.kit.budget),
+        kit=kit,
         support=read_support(file.support, parts, source),
         in_service_from=keys.in_service_from,
         in_service_until=keys.in_service_until,

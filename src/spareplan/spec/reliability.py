@@ -141,6 +141,8 @@ class ReliabilityKeys(Section):
     """How repair times spread about their mean."""
     repair_shape: v.Shape | None = None
     """The shape of a weibull distribution, or the sigma of a lognormal one."""
+    failure_rate_factor: v.RateFactor = 1.0
+    """Multiplies the failure rates of nodes and parts, whether stated, fitted or the preset's."""
     ageing: v.Growth | None = None
     """How much the failure rate rises each year."""
     early_failures: EarlyFailureKeys | None = Field(default_factory=lambda: None)
@@ -256,6 +258,8 @@ class Reliability:
     node_repair_s: Figure[float]
     history: FaultLogSpec | None = None
     hazards: Hazards = field(default_factory=Hazards)
+    failure_rate_factor: float = 1.0
+    """For the plan to apply, once it has settled the rates."""
 
 
 def read_reliability(file: ClusterFile, nodes: int, fill: Defaults, source: ClusterSource) -> Reliability:
@@ -263,6 +267,7 @@ def read_reliability(file: ClusterFile, nodes: int, fill: Defaults, source: Clus
         node_mtbf_s=fill.optional("reliability.node_mtbf", file.reliability.node_mtbf),
         node_repair_s=fill.figure("reliability.node_repair", file.reliability.node_repair),
         history=_history(file, nodes, source),
+        failure_rate_factor=file.reliability.failure_rate_factor,
     )
 
 

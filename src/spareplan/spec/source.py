@@ -67,8 +67,13 @@ class ClusterSource:
 
 
 def read_source(path: Path) -> ClusterSource:
+    return parse_source(read_text(path, MAX_CLUSTER_FILE_BYTES), path)
+
+
+def parse_source(text: str, path: Path) -> ClusterSource:
+    """A cluster file's text, as if it had been read from this path."""
     # Text pasted from a web page or a chat brings no-break spaces, which YAML does not take for spaces.
-    text = read_text(path, MAX_CLUSTER_FILE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     documents = [document for document in load_documents(text, path) if document.value is not None]
     start = "`spareplan init` writes one to start from."
     if not documents:

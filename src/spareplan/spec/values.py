@@ -277,6 +277,8 @@ Share = Annotated[float, ValueReader(units.parse_share, _SHARE)]
 Growth = Annotated[float, ValueReader(lambda value: units.parse_share(value, most=10.0), _SHARE)]
 Shape = Annotated[float, _real(0.2, 4)]
 Factor = Annotated[float, _real(1, 1000)]
+RateFactor = Annotated[float, _real(0.001, 1000)]
+LeadTimeFactor = Annotated[float, _real(0, 10_000)]
 Speed = Annotated[float, _SPEED]
 Speeds = Annotated[
     dict[int, float],

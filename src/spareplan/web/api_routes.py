@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import Field
 
 from spareplan.control.attention import AttentionItem
 from spareplan.control.inventory.report import InventoryReport
@@ -25,7 +26,7 @@ from spareplan.planning.budget import Budget
 from spareplan.planning.checkpoints import Checkpoints
 from spareplan.planning.deliveries import Delivery
 from spareplan.planning.kit import Stock
-from spareplan.planning.plan import Plan
+from spareplan.planning.plan import Plan, plan_from
 from spareplan.planning.slices import SliceSize
 from spareplan.planning.spares import Spares
 from spareplan.report.as_json import plain
@@ -38,7 +39,7 @@ from spareplan.web.node_health import NodeHealth, node_health
 from spareplan.web.polling import LatestValue
 from spareplan.web.track_record import TrackRecord
 from spareplan.web.view_model import DashboardSummary, ViewModel
-from spareplan.web.what_if import WhatIf, plan_if
+from spareplan.web.what_if import Auto, WhatIf, WhatIfFile, current_inputs, what_if_file
 
 
 def json_response(result: object, status: int = 200) -> Response:
@@ -47,15 +48,20 @@ def json_response(result: object, status: int = 200) -> Response:
     return Response(text, status, media_type="application/json")
 
 
+_Slice = Annotated[int, Field(ge=1, le=MAX_NODES_PER_RACK)]
+_Spares = Annotated[int, Field(ge=0, le=MAX_NODES)]
+_Interval = Annotated[float, Field(ge=1, le=30 * DAY)]
+
+
 async def _what_if(
     workload: Annotated[str | None, Query(description="By default the first.")] = None,
     unavailability: Annotated[
         float | None, Query(ge=1e-5, le=0.5, description="Scales failure rates.")
     ] = None,
-    slice: Annotated[int | None, Query(ge=1, le=MAX_NODES_PER_RACK)] = None,
-    spares: Annotated[int | None, Query(ge=0, le=MAX_NODES, description="Per slice, or of a pool.")] = None,
+    slice: Annotated[_Slice | Auto | None, Query()] = None,
+    spares: Annotated[_Spares | Auto | None, Query(description="Per slice, or of a pool.")] = None,
     lead_time_s: Annotated[float | None, Query(ge=1, le=10 * YEAR, description="The longest part's.")] = None,
-    interval_s: Annotated[float | None, Query(ge=1, le=30 * DAY, description="Between checkpoints.")] = None,
+    interval_s: Annotated[_Interval | Auto | None, Query(description="Between checkpoints.")] = None,
 ) -> WhatIf:
     return WhatIf(workload, unavailability, slice, spares, lead_time_s, interval_s)
 
@@ -195,7 +201,13 @@ def reading_routes(model: ViewModel) -> APIRouter:
     @routes.get("/plan", response_model=PlanFigures)
     def plan(change: WhatIfQuery) -> Response:
         """The main keys of `plan --json`, with any of the planner's changes. An unbounded figure is null."""
-        return json_response(figures_of(plan_if(model.inputs(), change)))
+        file = what_if_file(current_inputs(model.inputs().cluster), change)
+        return json_response(figures_of(plan_from(file.inputs())))
+
+    @routes.get("/plan/cluster-file", response_model=WhatIfFile)
+    def plan_cluster_file(change: WhatIfQuery) -> Response:
+        """The cluster file with which `plan` gives the figures of `/plan` for the same query."""
+        return json_response(what_if_file(current_inputs(model.inputs().cluster), change))
 
     @routes.get("/record", response_model=TrackRecord)
     def record() -> Response:

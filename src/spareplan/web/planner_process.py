@@ -14,9 +14,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from spareplan.planning.inputs.cluster import Inputs
+from spareplan.spec.cluster import Cluster
 from spareplan.system.errors import UnreachableError
 from spareplan.system.watchdog import start_daemon
-from spareplan.web.what_if import WhatIf
+from spareplan.web.what_if import Auto, WhatIf
+
+
+@dataclass(frozen=True)
+class SliderStop:
+    """One position of a slider."""
+
+    value: float | Auto | None
+    """What the page asks for. With None it asks for nothing, and the file's own value applies."""
+    words: str
 
 
 @dataclass(frozen=True)
@@ -24,9 +34,10 @@ class Slider:
     """One of the planner's sliders. One without stops does not apply to this workload or cluster."""
 
     name: str
-    stops: tuple[tuple[float, str], ...] = ()
-    """Each a value and its words."""
+    stops: tuple[SliderStop, ...] = ()
     at: int = 0
+    reading: str = "does not apply"
+    """The value that the figures were computed with."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,8 @@ class PlannerPanel:
 
     sliders: tuple[Slider, ...]
     html: str
+    cluster_file: str
+    """The text of the file that gives these figures."""
 
 
 if TYPE_CHECKING:
@@ -52,7 +65,8 @@ class PlannerProcess:
     def panel(self, inputs: Inputs, change: WhatIf) -> PlannerPanel:
         """Draw the panel for a change. `inputs` must be the same at every call."""
         if self._process is None:
-            self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, (inputs,))
+            spawn = multiprocessing.get_context("spawn")
+            self._process = ProcessPoolExecutor(1, spawn, _begin, (inputs.cluster,))
         try:
             return self._process.submit(_draw, change).result()
         except BrokenExecutor:
@@ -65,13 +79,13 @@ class PlannerProcess:
             self._process = None
 
 
-def _begin(inputs: Inputs) -> None:
+def _begin(cluster: Cluster) -> None:
     global _planner
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     start_daemon("parent-watch", _end_with_parent)
     from spareplan.web.planner import Planner
 
-    _planner = Planner(inputs)
+    _planner = Planner(cluster)
 
 
 def _end_with_parent() -> None:

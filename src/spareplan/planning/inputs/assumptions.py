@@ -48,8 +48,8 @@ def row(name: str, figure: Figure[T], write: Callable[[T], str]) -> Assumption:
 
 
 def _rates(pool: PoolInputs) -> Iterator[Assumption]:
-    history, age = pool.history, pool.rates.age
-    fit = history.fit if history and not history.is_short and age.mean_of_year() == 1 else None
+    history, age, factor = pool.history, pool.rates.age, pool.spec.reliability.failure_rate_factor
+    fit = history.fit if history and not history.is_short and age.mean_of_year() == factor == 1 else None
 
     def with_interval(name: str, figure: Figure[float], days: Interval | None) -> Assumption:
         value = words.duration(figure.value)
@@ -63,6 +63,8 @@ def _rates(pool: PoolInputs) -> Iterator[Assumption]:
     yield with_interval(
         "Node repair", pool.rates.node_repair_s, fit.repair_mean_interval_days if fit else None
     )
+    if factor != 1:
+        yield row("Failure rates include a factor of", Figure(factor), words.number)
     if history:
         origin, source = (
             (Origin.GIVEN, "")
@@ -120,6 +122,8 @@ def _support(pool: PoolInputs) -> Iterator[Assumption]:
 
 
 def _parts(pool: PoolInputs) -> Iterator[Assumption]:
+    if pool.parts and pool.spec.kit.lead_time_factor != 1:
+        yield row("Lead times include a factor of", Figure(pool.spec.kit.lead_time_factor), words.number)
     for part in pool.parts:
         swap = "usual repair" if part.swap_time_s is None else f"swap {words.duration(part.swap_time_s)}"
         repaired = part.cost_per_failure != part.unit_cost

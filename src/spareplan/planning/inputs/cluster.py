@@ -59,13 +59,6 @@ class Inputs:
     def money(self, amount: float) -> str:
         return words.money(amount, self.cluster.currency)
 
-    def with_pool(self, changed: PoolInputs) -> Inputs:
-        """The same inputs, with another version of one pool and of its workloads."""
-        specs = {each.name: each.spec for each in changed.workloads}
-        workloads = tuple(specs.get(each.name, each) for each in self.cluster.workloads)
-        pools = tuple(changed if pool.name == changed.name else pool for pool in self.pools)
-        return replace(self, cluster=replace(self.cluster, workloads=workloads), pools=pools)
-
 
 def settle(cluster: Cluster, today: date | None = None, *, measured: bool = True) -> Inputs:
     """Read the cluster's logs and fix every rate. With `measured`, drills and runs replace assumed times."""

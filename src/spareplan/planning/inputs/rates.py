@@ -89,11 +89,17 @@ def settle_rates(pool: Pool, history: PoolHistory | None, start: date, notes: li
     repair, age = _node_repair(pool, history, notes), _age(pool, history, start, notes)
     doubt = _doubt(pool, history)
     rates = Rates(mtbf, repair, parts, age, doubt, _spread(mtbf, history, doubt))
+    if (stated := pool.reliability.failure_rate_factor) != 1:
+        rates = rates.times(stated)
+        notes.append(
+            f"The file's failure_rate_factor multiplies all failure rates by {words.number(stated)}, so the "
+            f"node MTBF is {words.duration(rates.node_mtbf_s.value)} and not {words.duration(mtbf.value)}."
+        )
     if (factor := age.mean_of_year()) == 1:
         return rates
     notes.append(
         f"With its age, a node fails {words.number(factor)} times as often over the coming year as its MTBF "
-        f"of {words.duration(mtbf.value)} says. The plan's figures are for that year."
+        f"of {words.duration(rates.node_mtbf_s.value)} says. The plan's figures are for that year."
     )
     return rates.times(factor)
 

@@ -1,4 +1,4 @@
-// The what-if sliders. The server plans and draws; a slider that nobody has moved follows its choice.
+// The what-if sliders. The server plans and draws, and says which values it computed with.
 import { morph } from "./morph.js";
 
 const PATIENCE_MS = 60000;
@@ -9,6 +9,8 @@ const refusal = document.getElementById("refusal");
 const stops = new Map();
 const moved = new Map();
 let drawing = false;
+// The file behind the figures that are shown. It comes in the same answer as they do.
+let clusterFile = "";
 
 const wanted = () => `workload=${workload.value}&${new URLSearchParams(moved)}`;
 
@@ -19,12 +21,14 @@ async function redraw() {
   outcome.setAttribute("aria-busy", "true");
   for (let asked; asked !== wanted(); ) {
     asked = wanted();
-    const { html, sliders, detail } = await ask(asked);
+    const { html, sliders, cluster_file, detail } = await ask(asked);
     refusal.textContent = detail ? `Not redrawn: ${detail}` : "";
     outcome.classList.toggle("stale", Boolean(detail));
     if (detail) continue;
     morph(outcome, html);
-    if (asked === wanted()) sliders.filter(({ name }) => !moved.has(name)).forEach(place);
+    clusterFile = cluster_file;
+    document.getElementById("what-if-text").textContent = clusterFile;
+    if (asked === wanted()) sliders.forEach(place);
   }
   outcome.setAttribute("aria-busy", "false");
   drawing = false;
@@ -38,17 +42,19 @@ async function ask(query) {
   }
 }
 
+// A slider that has been moved keeps its stops, since it may still be under the pointer.
 function place(slider) {
   const input = document.getElementById(slider.name);
-  stops.set(slider.name, slider.stops);
-  input.disabled = slider.stops.length < 2;
-  input.max = Math.max(0, slider.stops.length - 1);
-  input.value = slider.at;
-  label(input);
+  if (!moved.has(slider.name)) {
+    stops.set(slider.name, slider.stops);
+    input.disabled = slider.stops.length < 2;
+    input.max = Math.max(0, slider.stops.length - 1);
+    input.value = slider.at;
+  }
+  label(input, slider.reading);
 }
 
-function label(input) {
-  const text = stops.get(input.id)[input.value]?.[1] ?? "does not apply";
+function label(input, text) {
   input.setAttribute("aria-valuetext", text);
   input.previousElementSibling.textContent = text;
   input.parentElement.classList.toggle("moved", moved.has(input.id));
@@ -60,13 +66,20 @@ form.addEventListener("input", ({ target }) => {
   } else {
     // Spares count for each slice, so another slice starts from the plan's choice again.
     if (target.id === "slice") moved.delete("spares");
-    const [value] = stops.get(target.id)[target.value];
-    // The stop below zero leaves the figure to the plan.
-    if (value < 0) moved.delete(target.id);
+    const { value, words } = stops.get(target.id)[target.value];
+    if (value === null) moved.delete(target.id);
     else moved.set(target.id, value);
-    label(target);
+    label(target, words);
   }
   redraw();
+});
+
+outcome.addEventListener("click", ({ target }) => {
+  if (target.id !== "what-if-download") return;
+  const link = document.createElement("a");
+  link.href = `data:application/yaml;charset=utf-8,${encodeURIComponent(clusterFile)}`;
+  link.download = target.dataset.name;
+  link.click();
 });
 
 document.getElementById("reset").addEventListener("click", () => {
