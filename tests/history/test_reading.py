@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from math import inf
 
 import numpy as np
@@ -104,6 +104,72 @@ def test_causes_are_excluded_before_merging_and_an_idle_pattern_is_noted(read):
     log = read(HEADER + rows, exclude=("MAINT", "fw*", "flood"))
     assert (spans(log), log.outages.window_s) == ([("n1", 1, 2), ("n1", 5, 6)], 9 * DAY)
     assert sum("No cause matches 'flood'" in note for note in log.notes) == 1
+
+
+UPGRADE = "".join(f"n{it},20,22,Firmware upgrade\n" for it in range(4))
+
+
+def test_planned_work_on_several_nodes_at_once_is_no_burst_of_failures(read):
+    others = "n5,1,2,gpu\nn6,5,6,maintenance\nn7,20,21,GPU failed after upgrade\n"
+    log = read(HEADER + others + UPGRADE)
+    assert [node for node, *_ in spans(log)] == ["n5", "n6", "n7"]
+    assert log.skipped == (SkippedRows("planned work on 4 or more nodes at once", 4, 5),)
+    assert len(read(HEADER + others + UPGRADE, count_planned=True).outages) == 7
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        UPGRADE.replace("Firmware upgrade", "Unplanned maintenance"),
+        "".join(f"n{it},{it},{it + 1},maintenance\n" for it in range(8)),
+        "".join(f"n{it},{it},,maintenance\n" for it in range(8)),
+    ],
+    ids=["unplanned", "one at a time", "never closed"],
+)
+def test_other_maintenance_counts(read, rows):
+    assert len(read(HEADER + rows).outages) == rows.count("\n")
+
+
+def test_a_tickets_subcategory_is_part_of_its_cause(read):
+    tickets = (
+        "Short description,Host,Category,Subcategory,Opened,Resolved\n"
+        "Xid 79,n1,Hardware,GPU,1,2\nburn-in,n2,Hardware,,3,4\nno boot,n3,Hardware,PSU,5,6\n"
+    )
+    assert set(read(tickets).faults_by_cause) == {"Hardware: GPU", "Hardware", "Hardware: PSU"}
+    assert set(read(tickets, exclude=("burn-in", "psu")).faults_by_cause) == {"Hardware: GPU"}
+    assert read(tickets, columns={"cause": "Category"}).faults_by_cause == {"Hardware": 3}
+
+
+REPAIRED = "".join(f"n{it % 5},{10 * it},{10 * it + 2},gpu\n" for it in range(1, 13))
+
+
+def test_a_fault_that_nobody_closed_does_not_keep_its_node_down_for_ever(read):
+    log = read(HEADER + "n1,3,,gpu\n" + REPAIRED)
+    assert (spans(log)[0], len(log.outages)) == (("n1", 3, 5), 13)
+    assert any("left open by mistake" in note for note in log.notes)
+
+
+@pytest.mark.parametrize("rows", ["n9,3,,gpu\n", "n9,121,,gpu\nn9,121.1,121.2,fan\n"], ids=["alone", "young"])
+def test_a_fault_that_may_still_stand_stays_open(read, rows):
+    assert [end for node, _, end in spans(read(HEADER + rows + REPAIRED)) if node == "n9"] == [inf]
+
+
+def dated_rows(first, count, days_apart):
+    starts = (first + timedelta(days=days_apart * it) for it in range(count))
+    return "".join(f"n{it % 9},{at},{at + timedelta(minutes=5)},gpu\n" for it, at in enumerate(starts))
+
+
+@pytest.mark.parametrize("year", [2015, 2052])
+def test_a_mistyped_year_does_not_stretch_the_window(read, year):
+    rows = dated_rows(datetime(2025, 1, 1, tzinfo=UTC), 30, 10)
+    log = read(HEADER + rows + dated_rows(datetime(year, 3, 1, tzinfo=UTC), 1, 0))
+    assert log.outages.window_s == read(HEADER + rows).outages.window_s
+    assert any(f"such as {year}-03-01" in note for note in log.notes)
+
+
+def test_one_burst_does_not_shrink_the_window_of_a_quiet_log(read):
+    early, burst = (datetime(year, 1, 1, tzinfo=UTC) for year in (2024, 2025))
+    assert read(HEADER + dated_rows(early, 1, 0) + dated_rows(burst, 40, 0.01)).outages.window_s > 366 * DAY
 
 
 def test_a_window_keeps_earlier_starts_and_censors_later_ends(read):

@@ -36,6 +36,7 @@ class LogReadingOptions(TypedDict, total=False):
     since: str | None
     until: str | None
     exclude: Sequence[str]
+    count_planned: bool
     decimal: str | None
     sheet: str | None
     only_nodes: Sequence[str]

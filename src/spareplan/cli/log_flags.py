@@ -52,6 +52,9 @@ Exclude = Annotated[
     list[str] | None,
     typer.Option("--exclude", metavar="CAUSE", help="A cause to leave out, such as maintenance. Repeatable."),
 ]
+CountPlanned = Annotated[
+    bool, typer.Option("--count-planned", help="Count planned work on four or more nodes at once too.")
+]
 OnlyNodes = Annotated[
     list[str] | None,
     typer.Option(
@@ -82,6 +85,7 @@ def _log_options(
     since: Since = None,
     until: Until = None,
     exclude: Exclude = None,
+    count_planned: CountPlanned = False,
     only_nodes: OnlyNodes = None,
     where: Where = None,
     decimal: Decimal = None,
@@ -95,6 +99,7 @@ def _log_options(
         since=since,
         until=until,
         exclude=tuple(exclude or ()),
+        count_planned=count_planned,
         decimal=decimal,
         sheet=sheet,
         only_nodes=tuple(only_nodes or ()),

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spareplan.formats import sacctmgr, ticket_states, times, zones
-from spareplan.formats.cells import checked_decimal, is_total
+from spareplan.formats.cells import BLANKS, checked_decimal, is_total
 from spareplan.formats.conditions import UnmetCondition, parse_conditions, unmet
 from spareplan.formats.dates import checked_order
 from spareplan.formats.headers import TableSchema, extra_role
@@ -56,10 +56,11 @@ _NAMES = {
     "event": "eventtype event action transition state status",
     "status": "status state ticketstatus ticketstate issuestatus incidentstate zustand",
     "resolution": "resolution resolutioncode closecode closurecode statereason statusreason",
+    "subcategory": "subcategory subcat component+category components+category",
     "cause": "cause rootcause class faultclass reason failurecause failurereason faulttype failuretype "
     "category component components fault failure type problem issue error ursache grund",
     "level": "level faultlevel",
-    "description": "desc description details message summary",
+    "description": "desc description shortdescription details message summary",
     "cluster": "cluster",
 }
 _SCHEMA = TableSchema(
@@ -77,10 +78,11 @@ _SCHEMA = TableSchema(
     free_text="cause",
     repetitive=(
         *("node", "tray", "rack", "cluster"),
-        *("event", "status", "resolution", "cause", "level", "description"),
+        *("event", "status", "resolution", "cause", "subcategory", "level", "description"),
     ),
     check_text=refuse_state_listing,
 )
+_DETAIL_ROLES = ("subcategory", "level", "description")
 _CLOCK_ALONE = re.compile(r"\d{1,2}:\d\d")
 _STARTS = {"start", "started", "begin", "open", "opened", "raised", "firing"}
 _ENDS = {"end", "ended", "stop", "close", "closed", "clear", "cleared", "resolved", "fixed"}
@@ -96,7 +98,7 @@ class Faults:
     node: Labels
     cause: Labels
     details: tuple[Labels, ...]
-    """The level and the description, where the file has them."""
+    """The subcategory, the level and the description, where the file has them."""
     start_s: NDArray[np.float64]
     end_s: NDArray[np.float64]
     starts: NDArray[np.bool_]
@@ -118,8 +120,8 @@ def read_faults(path: Path, options: LogOptions, fleet: int) -> Faults:
     )
     unwanted = unmet(conditions, lambda header: labels_of(table.cells[extra_role(header)]))
     node = labels_of(table.column("node"))
-    cause = labels_of(table.column("cause" if "cause" in table.cells else "description"), UNKNOWN_CAUSE)
-    details = tuple(labels_of(table.cells[role]) for role in ("level", "description") if role in table.cells)
+    cause = labels_of(_causes(table, chosen="cause" in schema.chosen), UNKNOWN_CAUSE)
+    details = tuple(labels_of(table.cells[role]) for role in _DETAIL_ROLES if role in table.cells)
     row_filter = RowFilter(len(table), origins)
     from_slurm, length_role = sacctmgr.is_event_report(table), _length_role(table, options)
     if from_slurm:
@@ -155,6 +157,15 @@ def read_faults(path: Path, options: LogOptions, fleet: int) -> Faults:
         (*notes, *read.notes),
         unwanted,
     )
+
+
+def _causes(table: InputTable, *, chosen: bool) -> list[str]:
+    """A ticket's category is often just "Hardware", so the subcategory that names the part is added to it."""
+    role = next((role for role in ("cause", "subcategory") if role in table.cells), "description")
+    if chosen or role != "cause" or table.headers[role].name != "category":
+        return table.column(role)
+    pairs = zip(table.cells[role], table.column("subcategory"), strict=True)
+    return [broad if fine.lower() in BLANKS else f"{broad}: {fine}".lstrip(": ") for broad, fine in pairs]
 
 
 def _given_style(options: LogOptions) -> times.TimeStyle:

@@ -22,6 +22,8 @@ class LogOptions:
     until: str | None = None
     exclude: tuple[str, ...] = ()
     """Causes to leave out."""
+    count_planned: bool = False
+    """Whether planned work on several nodes at once counts as failures."""
     decimal: str | None = None
     """The decimal mark, "." or ",", where the file does not settle it."""
     sheet: str | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from spareplan.formats.conditions import parse_conditions, unmet
 from spareplan.formats.fault_files import Faults, read_faults
 from spareplan.formats.labels import Labels, folded, names_cause
 from spareplan.formats.log_options import LogOptions
+from spareplan.history.corrections import CAMPAIGN_NODES, campaign_rows, end_forgotten_faults, stray_dates
 from spareplan.history.journals import read_journal
 from spareplan.history.log import FaultLog, LogWindow, SkippedRows, settle_window, silence_note
 from spareplan.history.node_sets import HostGroup, NodeSet
@@ -24,6 +26,7 @@ from spareplan.system.errors import InputError, quoted, suggest
 from spareplan.system.limits import MAX_NODES
 
 OTHER_POOL = "node in another pool"
+_CAMPAIGN = f"planned work on {CAMPAIGN_NODES} or more nodes at once"
 _DEFAULTS = LogOptions()
 
 
@@ -76,15 +79,31 @@ def _read(path: Path, nodes: int, options: LogOptions) -> _WholeLog:
     # Faults that the options leave out still show that the log was being kept.
     times_s = np.concatenate((faults.start_s[faults.row_filter.kept], faults.end_s[faults.row_filter.kept]))
     events_s = np.round(times_s[np.isfinite(times_s)], 3)
-    window = watched or settle_window(events_s, faults.dated, faults.style, options)
+    stray = stray_dates(events_s) & (faults.dated and not from_journal)
+    window = watched or settle_window(events_s[~stray], faults.dated, faults.style, options)
     _choose_rows(faults, options.only_nodes)
     if (listed := NodeSet(options.only_nodes).size) and nodes > listed:
         raise InputError(
             f"--only-nodes lists {words.count(listed, 'node')}, but the fleet is given as {nodes:,}",
             hint="Count only those in --nodes (`nodes` under `history` in the cluster file).",
         )
-    notes = (*faults.notes, *_exclude(faults, options.exclude), silence_note(events_s, window))
-    return _WholeLog(faults, window, tuple(filter(None, notes)), has_lines=not from_journal)
+    notes = [*faults.notes, *_exclude(faults, options.exclude)]
+    if not options.count_planned:
+        faults.row_filter.drop(campaign_rows(faults), _CAMPAIGN)
+    end_s, on_ends = end_forgotten_faults(faults, window.closes_s)
+    notes += filter(None, (on_ends, _stray_note(events_s[stray], window), silence_note(events_s, window)))
+    return _WholeLog(replace(faults, end_s=end_s), window, tuple(notes), has_lines=not from_journal)
+
+
+def _stray_note(strays_s: NDArray[np.float64], window: LogWindow) -> str | None:
+    outside = strays_s[(strays_s < window.opens_s) | (strays_s > window.closes_s)]
+    if not len(outside):
+        return None
+    return (
+        f"The window leaves out {words.count(len(outside), 'time')} far from all the others, such as "
+        f"{datetime.fromtimestamp(outside[0], UTC):%Y-%m-%d}. "
+        "Look for a mistyped date, or set --since and --until."
+    )
 
 
 def _from_journal(path: Path, nodes: int, options: LogOptions) -> tuple[Faults, LogWindow | None]:
@@ -148,7 +167,6 @@ def _log_of(whole: _WholeLog, nodes: int) -> FaultLog:
     rows = np.flatnonzero(row_filter.kept & faults.starts & (start_s <= window.closes_s))
     first, merged_end_s = merge_faults(faults.node.code[rows], start_s[rows], end_s[rows])
     first = rows[first]
-    stuck = _stuck_note(faults, rows, first[np.isinf(merged_end_s)])
     inside = (start_s[first] >= window.opens_s) | (merged_end_s > window.opens_s)
     row_filter.drop(faults.starts & (before | (start_s > window.closes_s)), "outside the window")
     outages = _outages(faults, first[inside], merged_end_s[inside], nodes, window)
@@ -162,7 +180,7 @@ def _log_of(whole: _WholeLog, nodes: int) -> FaultLog:
             SkippedRows(each.reason, each.rows, faults.lines[each.first_row] if whole.has_lines else None)
             for each in row_filter.left_out
         ),
-        notes=(*whole.notes, stuck) if stuck else whole.notes,
+        notes=whole.notes,
         time_unit_s=None if faults.dated else faults.style.unit_s,
     )
 
@@ -181,23 +199,6 @@ def _exclude(faults: Faults, patterns: Sequence[str]) -> list[str]:
             notes.append(f"No cause matches {quoted(pattern)}, so excluding it left nothing out.")
         faults.row_filter.drop(matched & sound, f"excluded by {quoted(pattern)}")
     return notes
-
-
-def _stuck_note(faults: Faults, rows: NDArray[np.intp], open_outages: NDArray[np.intp]) -> str | None:
-    """A fault that nobody closed swallows all its node's later ones, and counts as downtime for ever."""
-    unclosed = rows[np.isinf(faults.end_s[rows])]
-    closed = rows[np.isfinite(faults.end_s[rows])]
-    if not len(open_outages):
-        return None
-    last_start_s = np.full(len(faults.node.names), -np.inf)
-    np.maximum.at(last_start_s, faults.node.code[closed], faults.start_s[closed])
-    stuck = unclosed[faults.start_s[unclosed] < last_start_s[faults.node.code[unclosed]]]
-    if not len(stuck):
-        return None
-    return (
-        f"A fault has no end, yet its node failed again later ({words.count(len(stuck), 'such fault')}, "
-        f"first on line {faults.lines[stuck[0]]:,}). The node counts as down ever since; add any missing end."
-    )
 
 
 def _outages(

@@ -62,6 +62,8 @@ class HistoryKeys(TableKeys):
     """The end of the observed window."""
     exclude: v.Names = ()
     """Causes to leave out, such as planned maintenance."""
+    count_planned: v.Flag = False
+    """Whether planned work on four or more nodes at once counts as failures."""
     only_nodes: v.Names = ()
     """Hostlists or wildcard patterns. The rows of other nodes are left out."""
     where: v.Names = ()
