@@ -90,6 +90,24 @@ def test_nvlink_racks_are_assumed_to_renew_unless_the_file_says_otherwise(tmp_pa
     assert assumed == stated < free
 
 
+@pytest.mark.parametrize(
+    ("keys", "renews"),
+    [
+        ("engine: kubernetes", False),
+        ("rack_label: example.com/rack", False),
+        ("engine: slurm, imex: false", False),
+        ("engine: slurm", True),
+    ],
+)
+def test_nvlink_racks_renew_only_under_a_scheduler_that_may_need_it(tmp_path, keys, renews):
+    job, cluster = "nodes: 32, slice: 16", f"{{racks: 8, nodes_per_rack: 18, {keys}}}"
+    assumed, same, other = (
+        goodput(tmp_path, job + stated, "preset: nvl72", cluster=cluster)
+        for stated in ("", f", one_allocation: {renews}", f", one_allocation: {not renews}")
+    )
+    assert assumed == same != other
+
+
 @pytest.mark.parametrize(("sets", "spares"), [(1, 2), (365, 1), (125, 2), (30, 0)])
 def test_the_failures_until_a_set_runs_out_are_those_of_the_birthday_problem(sets, spares):
     dice, counts = np.random.default_rng(0), []

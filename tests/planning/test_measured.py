@@ -8,10 +8,11 @@ import pytest
 from spareplan.fleet.figures import Origin
 from spareplan.history.run_figures import crash_figures
 from spareplan.journal.database import JournalDatabase
-from spareplan.journal.events import GenerationEvent, RunEvent
+from spareplan.journal.events import GenerationEvent, RunEvent, node_down, node_up
 from spareplan.report.sites import recoveries_table
 from spareplan.spec.sites import RecoveryTier
 from spareplan.system.ranges import Range
+from spareplan.system.units import DAY
 from tests.planning.cluster_files import TWO_PERCENT, cluster_file, planned
 from tests.recovery.drills.records import NOW, recorded
 
@@ -141,7 +142,27 @@ def test_a_failed_drill_and_an_unreadable_record_are_noted(tmp_path):
     assert notes[1].startswith("The standby failed its last test")
 
 
-def test_the_journal_is_read_only_where_the_file_names_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("engine", "restart_s"), [("slurm", 800), ("kubernetes", 800), ("local", 600)])
+def test_a_file_of_a_live_cluster_takes_the_journal_that_its_runs_keep(
+    tmp_path, monkeypatch, engine, restart_s
+):
+    monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "state"))
+    journal_of_swaps(tmp_path / "state" / "journal.sqlite", 700, 800, 900)
+    cluster = f"cluster: {{racks: 8, nodes_per_rack: 18, engine: {engine}}}"
+    assert planned(tmp_path, cluster, TWO_PERCENT, WORKLOADS).checkpoints[0].restart_s == restart_s
+
+
+@pytest.mark.parametrize(("outages", "is_fitted"), [(2, False), (140, True)])
+def test_a_journal_that_only_runs_kept_never_makes_failures_seem_rarer(tmp_path, outages, is_fitted):
+    starts = {f"n{it}": NOW.timestamp() - 100 * DAY * (it + 1) / outages for it in range(outages)}
+    JournalDatabase(tmp_path / "journal.sqlite").add(
+        event for node, at in starts.items() for event in (node_down(node, "", at), node_up(node, at + HOUR))
+    )
+    plan = planned(tmp_path, "preset: nvl72", CLUSTER[0], "history: journal.sqlite", WORKLOADS)
+    assert plan.pools[0].node_mtbf_days == pytest.approx(102 if is_fitted else 490, rel=0.05)
+
+
+def test_a_file_that_names_no_scheduler_takes_only_a_journal_that_it_names(tmp_path, monkeypatch):
     monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "state"))
     journal_of_swaps(tmp_path / "state" / "journal.sqlite", 700, 800, 900)
     assert planned(tmp_path, *CLUSTER, WORKLOADS).checkpoints[0].restart_s == 600

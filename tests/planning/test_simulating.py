@@ -99,6 +99,16 @@ def test_a_replay_gives_the_real_logs_own_figures(tmp_path, real_log, cli):
     assert result.workloads[0].coverage.mean == pytest.approx(fit["independence"]["held"])
 
 
+def test_a_replay_of_a_plainly_smaller_fleet_asks_for_its_size(tmp_path, cli):
+    rows = "".join(f"n{it % 40},{it},{it + 0.5}\n" for it in range(200))
+    (tmp_path / "log.csv").write_text("node,start,end\n" + rows)
+    path = cluster_file(tmp_path, "preset: hgx", "cluster: {nodes: 400}")
+    command = ("simulate", str(path), "--replay", str(tmp_path / "log.csv"), "--runs", "2")
+    refused = cli(*command)
+    assert (refused.status, "Give --nodes" in refused.err) == (2, True)
+    assert cli(*command, "--nodes", "40").status == 0
+
+
 def test_a_log_that_names_the_clusters_nodes_is_replayed_on_them_and_any_other_at_random(tmp_path):
     job = "workloads: [{name: job, kind: training, nodes: 6, slice: 3}]"
     path = cluster_file(tmp_path, "cluster: {racks: 2, nodes_per_rack: 4}", TWO_PERCENT, job)

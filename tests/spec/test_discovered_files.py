@@ -65,16 +65,15 @@ def test_the_example_workloads_load_once_they_are_uncommented():
     [
         ("gpu", True, "nvl72", True),
         ("gb300", True, "gb300", True),
-        ("gb200", False, "nvl72", False),
+        ("gb200", False, "nvl72", None),
         ("gpu", False, "single", None),
     ],
 )
 def test_a_training_job_is_told_whether_repaired_nodes_rejoin_it(gpu, has_imex, preset, stated):
     found = replace(cluster_of(GpuNode(f"n{it}", gpu, 4) for it in range(18)), one_allocation=has_imex)
-    cluster = written(found, lambda text: text.replace("\n# ", "\n"))
-    figure = cluster.workloads[0].one_allocation
-    assert (cluster.pools[0].preset, figure and figure.value) == (preset, stated)
-    assert any("one_allocation" in it for it in discovered_files(found, "site").notes) == (stated is not None)
+    for cluster in (written(found), written(found, lambda text: text.replace("\n# ", "\n"))):
+        figure = cluster.workloads[0].one_allocation
+        assert (cluster.pools[0].preset, figure and figure.value) == (preset, stated)
 
 
 def test_only_reasons_that_are_plainly_planned_work_are_left_out():

@@ -124,6 +124,31 @@ def test_redundant_parts_do_not_count_against_the_total_rate(load):
     assert [part.redundant for part in load(text).parts] == [True]
 
 
+@pytest.mark.parametrize(
+    ("costs", "rate"),
+    [
+        ("currency: ¥, node: 45M", 150),
+        ("currency: €, node: 200k", 1),
+        ("currency: €, node: 200k, per_dollar: 0.9", 0.9),
+        ("node: 45M", 1),
+    ],
+)
+def test_default_prices_follow_the_files_currency(load, costs, rate):
+    def default_prices(costs):
+        cluster = load(
+            f"version: 1\npreset: hgx\ncluster: {{racks: 1}}\nsites: {{tier: none}}\ncosts: {{{costs}}}"
+        )
+        tier, cloud = cluster.sites.terms["on_site"], cluster.sites.standby_nodes.cloud_gpu_hour
+        return [
+            cluster.parts[0].unit_cost,
+            cluster.pools[0].costs.gpu_hour.value,
+            tier.capital.value.low,
+            cloud.value,
+        ]
+
+    assert default_prices(costs) == pytest.approx([rate * each for each in default_prices("")])
+
+
 def test_defaults_that_suit_the_file_badly_are_noted(load):
     cluster = load("version: 1\npreset: hgx\ncluster: {racks: 1, gpus_per_node: 2}\ncosts: {currency: EUR}")
     assert cluster.parts[0].per_node == 2

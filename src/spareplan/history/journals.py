@@ -24,7 +24,7 @@ from spareplan.formats.log_options import LogOptions
 from spareplan.formats.row_filter import RowFilter
 from spareplan.formats.times import TimeStyle
 from spareplan.history.log import LogWindow, settle_window
-from spareplan.journal.database import JournalDatabase
+from spareplan.journal.database import JournalDatabase, is_journal
 from spareplan.journal.events import (
     DRILL_CAUSE,
     GenerationEvent,
@@ -91,6 +91,11 @@ def read_journal(path: Path, nodes: int, options: LogOptions) -> tuple[Faults, L
         notes=tuple(notes),
     )
     return faults, window
+
+
+def is_unwatched_journal(path: Path) -> bool:
+    """Whether it is a journal that no controller kept, and so has only the outages that runs met."""
+    return is_journal(path) and not JournalDatabase(path).watches()
 
 
 def _style(options: LogOptions) -> TimeStyle:

@@ -19,9 +19,10 @@ from spareplan.history.journals import read_swaps
 from spareplan.history.run_figures import crash_figures, node_recoveries, read_generations
 from spareplan.journal.database import is_journal
 from spareplan.journal.events import GenerationEvent
-from spareplan.journal.paths import journal_path
+from spareplan.journal.paths import journal_path, state_folder
 from spareplan.spec.cluster import Cluster
 from spareplan.spec.drills import Drill
+from spareplan.spec.engines import ENGINES
 from spareplan.spec.sites import Sites
 from spareplan.spec.workloads import Training
 from spareplan.system import words
@@ -136,9 +137,16 @@ def _seconds(record: DrillRecord, workloads: Sequence[str | None]) -> list[float
 
 
 def _journal(cluster: Cluster) -> Path | None:
-    """A journal that only this machine's environment leads to would make the plan differ by machine."""
+    """The file's history if that is a journal, or else the one that `run` and `serve` keep with this file.
+
+    A file that names no real scheduler and no state folder may describe any cluster, and so has none.
+    """
     history = cluster.main_pool.reliability.history
-    named = [history.path if history else None, cluster.state_dir and journal_path(cluster.state_dir)]
+    is_live = cluster.state_dir or (cluster.engine and ENGINES[cluster.engine].is_real)
+    named = [
+        history.path if history else None,
+        journal_path(state_folder(cluster.state_dir)) if is_live else None,
+    ]
     pretend = journal_path(cluster.path, rehearsal=True).name
     return next((each for each in named if each and each.name != pretend and is_journal(each)), None)
 

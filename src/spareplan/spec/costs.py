@@ -8,6 +8,7 @@ from spareplan.fleet.figures import Figure, Origin
 from spareplan.spec import values as v
 from spareplan.spec.preset import Defaults
 from spareplan.spec.section import Section
+from spareplan.system import words
 from spareplan.system.units import HOUR
 
 TO_BE_FILLED_IN = "still to be filled in"
@@ -36,7 +37,23 @@ class CostKeys(Section):
     labour_per_repair: v.PositiveDuration | None = None
     """A technician's time for one repair."""
     currency: v.Currency = "$"
-    """The symbol shown before amounts. Nothing is converted."""
+    """The symbol shown before amounts. Amounts that the file states are taken to be in it."""
+    per_dollar: v.ExchangeRate | None = None
+    """Units of that currency to the US dollar, by which the presets' prices are converted."""
+
+    @property
+    def is_in_dollars(self) -> bool:
+        return self.currency in {"$", "US$", "USD"}
+
+    def converted(self, price: Figure[float]) -> Figure[float]:
+        """A price in the file's currency. One that the file does not state is in US dollars."""
+        if price.given or not self.per_dollar:
+            return price
+        return Figure(price.value * self.per_dollar, price.origin, self.at_rate(price.source))
+
+    def at_rate(self, source: str) -> str:
+        """A default price's source, with the rate at which it was converted."""
+        return f"{source}; at {words.number(self.per_dollar)} to the dollar" if self.per_dollar else source
 
     @property
     def to_fill_in(self) -> list[str]:
@@ -64,7 +81,7 @@ def read_costs(keys: CostKeys, gpus_per_node: int, fill: Defaults) -> CostSpec:
     idle = Figure(gpus_per_node * _IDLE_W_PER_GPU, Origin.ASSUMED, "250 W for each GPU of an idle node")
 
     def price(key: str) -> Figure[float]:
-        figure: Figure[float] = fill.figure(f"costs.{key}", getattr(keys, key))
+        figure = keys.converted(fill.figure(f"costs.{key}", getattr(keys, key)))
         return (
             replace(figure, source=f"{TO_BE_FILLED_IN}; {figure.source}")
             if key in keys.to_fill_in

@@ -26,6 +26,7 @@ from spareplan.fleet.discovery import (
 )
 from spareplan.fleet.racks import Rack, Topology
 from spareplan.formats import hostlist
+from spareplan.formats.planned_work import PLANNED_WORDS, names_a_failure, names_planned_work
 from spareplan.formats.sacctmgr import is_outage_event
 from spareplan.formats.topology import is_placeholder
 from spareplan.spec.cluster_file import load_preset
@@ -37,18 +38,6 @@ _LONGEST_HOSTLIST = 2000
 _SHARE_JOINED = 0.9
 """A pool counts as in service once this share of its nodes is, so its log overstates its uptime by little."""
 _LONGEST_REASON = 80
-_PLANNED_WORDS = (
-    "maintenance",
-    "maint",
-    "upgrade",
-    "upgrading",
-    "planned",
-    "scheduled",
-    "patching",
-    "reboot asap",
-)
-_PLANNED = re.compile(rf"\b(?:{'|'.join(_PLANNED_WORDS)})s?\b")
-_UNPLANNED = re.compile(r"\b(?:unplanned|unscheduled|emergency|fail|error|xid|ecc|fault|broken|dead\b|rma\b)")
 _NO_LOG = "Failure rates are the presets' until you name a log under reliability.history."
 
 
@@ -71,6 +60,10 @@ def discovered_files(found: DiscoveredCluster, stem: str | None) -> DiscoveredFi
         notes.append("The racks and the fault log are files of their own, and are left out here.")
     lines = [f"version: {VERSION}", *([f"name: {_quoted(found.name)}"] if found.name else [])]
     lines += ["cluster:", f"  engine: {found.engine}"]
+    presets = [preset_for(pool, has_imex=found.one_allocation) for pool in pools]
+    if found.one_allocation or any("training.one_allocation" in load_preset(it).written for it in presets):
+        meaning = f"a repaired node {'cannot' if found.one_allocation else 'can'} rejoin a job in slices"
+        lines.append(f"  imex: {json.dumps(found.one_allocation)}   # {meaning}")
     if found.rack_label:
         lines.append(f"  rack_label: {_quoted(found.rack_label)}")
     if found.racks:
@@ -93,11 +86,9 @@ def discovered_files(found: DiscoveredCluster, stem: str | None) -> DiscoveredFi
         notes.append(_NO_LOG)
     names = _names(pools)
     lines += ["", "pools:"]
-    presets = [preset_for(pool, has_imex=found.one_allocation) for pool in pools]
     for pool, name, preset in zip(pools, names, presets, strict=True):
         lines += _pool(pool, name, preset, log if outages else None, notes)
-    rejoining = _one_allocation(found, presets, notes)
-    lines += ["", *_example_workloads(pools[0], names[0], rejoining)]
+    lines += ["", *_example_workloads(pools[0], names[0])]
     head = [
         f"A Spareplan cluster file, discovered from {found.scheduler}.",
         f"Replace each {FILL_IN} with your own price. Until then the plan uses the preset's, and says so.",
@@ -178,30 +169,13 @@ def _in_service_from(pool: GpuPool, log: AccountingLog) -> str:
     return day if day > _time(log.since)[:10] else ""
 
 
-def _one_allocation(found: DiscoveredCluster, presets: Sequence[str], notes: list[str]) -> str:
-    """The key that a training workload needs on this cluster, if any, to follow its others."""
-    if found.one_allocation:
-        notes.append(
-            "Under switch/nvidia_imex a repaired node cannot rejoin a slice. Give each training workload "
-            "`one_allocation: true`, so that the plan charges for taking its nodes anew."
-        )
-        return ", one_allocation: true"
-    if any("training.one_allocation" in load_preset(each).written for each in presets):
-        notes.append(
-            "The preset assumes that a repaired node cannot rejoin a slice, but here it can. Give each "
-            "training workload `one_allocation: false`, unless it is a script under `spareplan submit`."
-        )
-        return ", one_allocation: false"
-    return ""
-
-
-def _example_workloads(pool: GpuPool, name: str, training_keys: str) -> Iterator[str]:
+def _example_workloads(pool: GpuPool, name: str) -> Iterator[str]:
     yield "## With no workloads, the plan takes each pool to be one training job. State yours like these."
     yield "## Their nodes are those that they need, without spares."
     yield "# workloads:"
-    for title, kind, more in (("pretrain", "training", training_keys), ("research", "batch", "")):
+    for title, kind in (("pretrain", "training"), ("research", "batch")):
         nodes = max(1, len(pool.hosts) * 2 // 5)
-        yield f"#   - {{name: {title}, kind: {kind}, pool: {_quoted(name)}, nodes: {nodes}{more}}}"
+        yield f"#   - {{name: {title}, kind: {kind}, pool: {_quoted(name)}, nodes: {nodes}}}"
 
 
 def _racks_of_gpu_nodes(found: DiscoveredCluster, racks: Topology, notes: list[str]) -> list[Rack]:
@@ -261,7 +235,7 @@ def _history(
     period = words.duration(log.until - log.since)
     notes.append(f"{name} has {words.count(len(outages), 'event')} from {period} of accounting.")
     reasons = Counter(_reason(each).lower() for each in outages)
-    planned = {it: None for it in sorted(reasons) if _PLANNED.search(it) and not _UNPLANNED.search(it)}
+    planned = {it: None for it in sorted(reasons) if names_planned_work(it) and not names_a_failure(it)}
     counted = [reason for reason, _ in reasons.most_common() if reason not in planned]
     if planned:
         yield "    exclude:   # reasons that sound like planned work"
@@ -280,7 +254,7 @@ def _patterns(planned: Iterable[str], faults: Sequence[str]) -> list[str]:
     A word matches every reason that contains it. Where a fault's does, a wildcard names the one reason.
     """
     all_faults = "\n".join(faults)
-    safe_words = [word for word in _PLANNED_WORDS if word not in all_faults]
+    safe_words = [word for word in PLANNED_WORDS if word not in all_faults]
 
     def whole(reason: str) -> str:
         start = "".join(f"[{it}]" if it in "*?[" else it for it in reason[:_LONGEST_REASON])

@@ -17,7 +17,7 @@ from spareplan.spec.failover import read_failover
 from spareplan.spec.health import read_health
 from spareplan.spec.kubernetes import read_kubernetes
 from spareplan.spec.on_call import Contact
-from spareplan.spec.pools import read_pools
+from spareplan.spec.pools import read_pools, with_exchange_rate
 from spareplan.spec.preset import Defaults
 from spareplan.spec.reliability import RepairCrew
 from spareplan.spec.run_reports import read_run_reports
@@ -26,7 +26,7 @@ from spareplan.spec.sites import read_sites
 from spareplan.spec.source import ClusterSource, read_source, source_of
 from spareplan.spec.storage import read_storage
 from spareplan.spec.validation import validate
-from spareplan.spec.workloads import Inference, Training, read_workloads
+from spareplan.spec.workloads import Inference, Training, on_scheduler, read_workloads
 
 
 def load_cluster(path: str | PathLike[str] | Mapping[str, object]) -> Cluster:
@@ -35,10 +35,10 @@ def load_cluster(path: str | PathLike[str] | Mapping[str, object]) -> Cluster:
 
 
 def read_cluster(source: ClusterSource) -> Cluster:
-    file = validate(source)
+    file = with_exchange_rate(validate(source), load_preset)
     pools = read_pools(file, load_preset, source)
     fill = Defaults(load_preset(file.preset), source.path.name)
-    workloads = read_workloads(file.workloads, pools, load_preset, source)
+    workloads = on_scheduler(read_workloads(file.workloads, pools, load_preset, source), file.cluster)
     gpus = sum(pool.nodes * pool.gpus_per_node.value for pool in pools)
     sites = read_sites(file, workloads, gpus, source)
     trained = [workload.name for workload in workloads if isinstance(workload, Training)]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
 from spareplan.fleet.figures import Figure, Origin
 from spareplan.fleet.parts import Part
 from spareplan.spec import values as v
+from spareplan.spec.costs import CostKeys
 from spareplan.spec.preset import Defaults
 from spareplan.spec.reliability import (
     TableKeys,
@@ -93,7 +95,7 @@ def read_cluster_parts(file: ClusterFile, fill: Defaults, source: ClusterSource)
     """The parts that the file lists, or that a table it names does, or else the preset's."""
     if file.parts is None:
         written = fill.preset.written_parts
-        parts = (_part(PartKeys.model_validate(part.value), part.origin, part.source) for part in written)
+        parts = (_preset_part(part, file.costs) for part in written)
         gpus = file.cluster.gpus_per_node
         return tuple(replace(p, per_node=float(gpus)) if gpus and p.name == "gpu" else p for p in parts)
     if isinstance(file.parts, list):
@@ -105,6 +107,13 @@ def read_cluster_parts(file: ClusterFile, fill: Defaults, source: ClusterSource)
     table = TableKeys(path=file.parts) if isinstance(file.parts, str) else file.parts
     path = source.file(("parts", "path"), table.path)
     return read_parts(path, decimal=table.decimal, date_order=table.date_order, sheet=table.sheet)
+
+
+def _preset_part(written: Figure[Mapping[str, Any]], costs: CostKeys) -> Part:
+    part = _part(PartKeys.model_validate(written.value), written.origin, costs.at_rate(written.source))
+    rate = costs.per_dollar or 1.0
+    repair_cost = None if part.repair_cost is None else part.repair_cost * rate
+    return replace(part, unit_cost=part.unit_cost * rate, repair_cost=repair_cost)
 
 
 def _part(keys: PartKeys, origin: Origin, source: str) -> Part:

@@ -5,6 +5,7 @@ The file's top-level sections are every pool's defaults. A file with no `pools` 
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from spareplan.spec.cluster_file import ClusterFile
 
 MOST_POOLS = 50
+_LEAST_INFERRED_RATE = 3.0
+"""Below this, a price says more about the hardware than about the currency."""
 PresetLoader = Callable[[str | None], Preset]
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -91,6 +94,26 @@ class Pool:
     @property
     def nodes(self) -> int:
         return self.layout.topology.node_count
+
+
+def with_exchange_rate(file: ClusterFile, load_preset: PresetLoader) -> ClusterFile:
+    """The file with `costs.per_dollar`, if its own prices show that its currency is far from the dollar.
+
+    Left as they are, the presets' prices would be a hundredth of the truth in yen or rupees.
+    """
+    if file.costs.per_dollar or file.costs.is_in_dollars:
+        return file
+    priced = [(it.costs, it.preset or file.preset) for it in file.pools] + [(file.costs, file.preset)]
+    ratios = [
+        stated / Defaults(load_preset(preset), "").figure(f"costs.{key}", None).value
+        for costs, preset in priced
+        for key in ("node", "gpu_hour")
+        if (stated := getattr(costs, key))
+    ]
+    if not ratios or (rate := statistics.median(ratios)) < _LEAST_INFERRED_RATE:
+        return file
+    costs = file.costs.model_copy(update={"per_dollar": float(f"{rate:.2g}")})
+    return file.model_copy(update={"costs": costs})
 
 
 def read_pools(file: ClusterFile, load_preset: PresetLoader, source: ClusterSource) -> tuple[Pool, ...]:
@@ -304,14 +327,17 @@ def _identity(pool: Pool, part: Part) -> object:
 def _unsuitable_defaults(file: ClusterFile, fill: Defaults) -> Iterator[str]:
     """Where the file changes what a figure that it left out was meant for."""
     if marked := file.costs.to_fill_in:
-        assumed = (f"costs.{key} ({words.money(fill.figure(f'costs.{key}', None).value)})" for key in marked)
+        usual_prices = {key: file.costs.converted(fill.figure(f"costs.{key}", None)) for key in marked}
+        assumed = (
+            f"costs.{k} ({words.money(it.value, file.costs.currency)})" for k, it in usual_prices.items()
+        )
         yield f"Prices are still to be filled in, so the plan assumes {' and '.join(assumed)}."
     prices = [f"costs.{key}" for key in ("gpu_hour", "node") if getattr(file.costs, key) is None]
     prices += ["parts"] if file.preset and file.parts is None else []
-    if prices and file.costs.currency not in {"$", "US$", "USD"}:
+    if prices and not file.costs.is_in_dollars:
         yield (
-            f"Default prices are in US dollars and are not converted to {file.costs.currency}: "
-            f"state {', '.join(prices)}."
+            f"Default prices are in US dollars, each taken as {words.number(file.costs.per_dollar or 1)} "
+            f"{file.costs.currency}. Set that rate with costs.per_dollar, or state {', '.join(prices)}."
         )
     usual: int = fill.figure("cluster.gpus_per_node", None).value
     sized = ["costs.node"] if file.costs.node is None else []

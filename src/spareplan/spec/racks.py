@@ -44,6 +44,8 @@ class ClusterKeys(NodeKeys):
 
     engine: v.EngineName | None = None
     """What schedules the jobs."""
+    imex: v.Flag | None = None
+    """Whether Slurm runs switch/nvidia_imex, under which a repaired node cannot rejoin a job in slices."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from spareplan.fleet.figures import Figure, Origin
 from spareplan.spec import values as v
+from spareplan.spec.costs import CostKeys
 from spareplan.spec.preset import preset_data
 from spareplan.spec.section import Section
 from spareplan.spec.source import ClusterSource
@@ -370,7 +371,9 @@ def read_sites(
         problem = f"both sites are called {quoted(primary.name)}"
         raise source.error(("sites", "standby", "name"), problem, "Give each its own name.")
     terms = {
-        RecoveryTier(name): _tier_figures(stated, getattr(usual.sites.tiers, name), load.value, fill)
+        RecoveryTier(name): _tier_figures(
+            stated, getattr(usual.sites.tiers, name), load.value, fill, file.costs
+        )
         for name, stated in keys.tiers
     }
     own, industry = keys.tiers.active_active, usual.sites.tiers.active_active
@@ -382,7 +385,7 @@ def read_sites(
         tier=tier,
         primary=primary,
         standby=standby,
-        standby_nodes=_standby_nodes(keys.standby or StandbyKeys(), fill),
+        standby_nodes=_standby_nodes(keys.standby or StandbyKeys(), fill, file.costs),
         links=tuple(Link(it.name, it.bandwidth, it.carrier, it.route, it.entry) for it in keys.links),
         stakes=_business_impact(keys, fill),
         load_w=load,
@@ -395,14 +398,16 @@ def read_sites(
 
 
 def _tier_figures(
-    stated: SiteTierKeys, usual: SiteTierKeys, load_w: float, fill: _SiteDefaults
+    stated: SiteTierKeys, usual: SiteTierKeys, load_w: float, fill: _SiteDefaults, costs: CostKeys
 ) -> TierFigures:
     def price(own: Range | None, industry: Range | None) -> Figure[Range]:
         figure, size = fill(own, industry, "tiers"), _assumptions().priced_for
         if figure.given:
             return figure
         source = f"{figure.source} for {words.power(size)}, scaled to {words.power(load_w)}"
-        return Figure(figure.value.times(load_w / size), figure.origin, source)
+        return Figure(
+            figure.value.times(load_w / size * (costs.per_dollar or 1)), figure.origin, costs.at_rate(source)
+        )
 
     return TierFigures(
         price(stated.capital, usual.capital),
@@ -411,7 +416,7 @@ def _tier_figures(
     )
 
 
-def _standby_nodes(keys: StandbyKeys, fill: _SiteDefaults) -> StandbyNodes:
+def _standby_nodes(keys: StandbyKeys, fill: _SiteDefaults, costs: CostKeys) -> StandbyNodes:
     usual = _assumptions().sites.standby or StandbyKeys()
 
     def supply(name: str) -> NodeSupply:
@@ -424,7 +429,7 @@ def _standby_nodes(keys: StandbyKeys, fill: _SiteDefaults) -> StandbyNodes:
         procurement=supply("procurement"),
         procurement_premium=fill(keys.procurement.premium, usual.procurement.premium, "procurement"),
         cloud=supply("cloud"),
-        cloud_gpu_hour=fill(keys.cloud.gpu_hour, usual.cloud.gpu_hour, "cloud"),
+        cloud_gpu_hour=costs.converted(fill(keys.cloud.gpu_hour, usual.cloud.gpu_hour, "cloud")),
     )
 
 
@@ -497,8 +502,9 @@ def _notes(file: ClusterFile, load_w: float, terms: Sequence[TierFigures]) -> It
                 f"The tiers' ranges are for {words.power(usual.priced_for)}, and are a poor guide at "
                 f"{words.power(load_w)}: put quotes under sites.tiers."
             )
-        if file.costs.currency not in {"$", "US$", "USD"}:
-            yield "The tiers' ranges are in US dollars and are not converted: put quotes under sites.tiers."
+        if not file.costs.is_in_dollars:
+            rate = f"{words.number(file.costs.per_dollar or 1)} {file.costs.currency}"
+            yield f"The tiers' ranges are in US dollars, each taken as {rate}: put quotes under sites.tiers."
     if file.hazards is not None:
         listed = {keys.name.casefold() for keys in file.hazards}
         if left_out := [keys.name for keys in usual.hazards if keys.name not in listed]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic_core import core_schema
 
+from spareplan.spec.engines import ENGINES
 from spareplan.system import limits, units
 from spareplan.system.errors import InputError, quoted, suggest
 from spareplan.system.ranges import Range
@@ -243,7 +244,7 @@ Day = Annotated[date, ValueReader(_day, {"type": "string", "format": "date"})]
 Moment = Annotated[str, ValueReader(_moment, {"type": ["string", "number"]})]
 PRESETS = ("nvl72", "gb300", "hgx", "a100", "single")
 PresetName = Annotated[str, one_of(*PRESETS)]
-EngineName = Annotated[str, one_of("slurm", "kubernetes", "local")]
+EngineName = Annotated[str, one_of(*ENGINES)]
 DateOrder = Annotated[str, one_of("dmy", "mdy", "ymd")]
 DecimalMark = Annotated[str, one_of(".", ",")]
 
@@ -279,6 +280,7 @@ Shape = Annotated[float, _real(0.2, 4)]
 Factor = Annotated[float, _real(1, 1000)]
 RateFactor = Annotated[float, _real(0.001, 1000)]
 LeadTimeFactor = Annotated[float, _real(0, 10_000)]
+ExchangeRate = Annotated[float, _real(0.01, 1e6)]
 Speed = Annotated[float, _SPEED]
 Speeds = Annotated[
     dict[int, float],

@@ -10,9 +10,10 @@ from pydantic import Discriminator, Field, Tag
 
 from spareplan.fleet.figures import Figure, Origin
 from spareplan.spec import values as v
+from spareplan.spec.engines import ENGINES
 from spareplan.spec.pools import Pool, PresetLoader
 from spareplan.spec.preset import Defaults
-from spareplan.spec.racks import RackLayout
+from spareplan.spec.racks import ClusterKeys, RackLayout
 from spareplan.spec.section import Section
 from spareplan.spec.sla import Sla, SlaKeys, read_sla
 from spareplan.spec.source import ClusterSource, Keys
@@ -273,15 +274,33 @@ def read_workloads(
     _check_windows(workloads, source)
     for pool in pools:
         if not any(workload.pool == pool.name for workload in workloads):
-            name, fill = f"all of {pool.name}", fills[pool.name]
+            fill = fills[pool.name]
             if stated:
                 stand_in: Workload = Batch(
-                    name, None, _USUAL_JOB_LENGTH_S, fill.figure("training.restart", None)
+                    f"{pool.name} batch work",
+                    None,
+                    _USUAL_JOB_LENGTH_S,
+                    fill.figure("training.restart", None),
                 )
             else:
-                stand_in = _whole_pool(name if len(pools) > 1 else "training", pool.layout, fill)
+                name = f"{pool.name} training" if len(pools) > 1 else "training"
+                stand_in = _whole_pool(name, pool.layout, fill)
             workloads.append(replace(stand_in, pool=pool.name))
     return tuple(workloads)
+
+
+def on_scheduler(workloads: Sequence[Workload], keys: ClusterKeys) -> tuple[Workload, ...]:
+    """Let what the file says of its scheduler replace a preset's guess at `one_allocation`."""
+    nodes_rejoin = ENGINES[keys.engine].nodes_rejoin if keys.engine else bool(keys.rack_label)
+    if keys.imex is None and not nodes_rejoin:
+        return tuple(workloads)
+    figure = Figure(True, Origin.ASSUMED, "cluster.imex: NVLink does not reach across allocations")
+    return tuple(
+        replace(each, one_allocation=figure if keys.imex else None)
+        if isinstance(each, Training) and not (each.one_allocation and each.one_allocation.given)
+        else each
+        for each in workloads
+    )
 
 
 def _pool_of(keys: WorkloadKeys, pools: Sequence[Pool], source: ClusterSource, place: Keys) -> Pool:

@@ -146,8 +146,7 @@ def test_discover_then_plan_fits_the_outages_in_accounting(cli):
 
 def test_under_imex_the_discovered_file_charges_for_taking_nodes_anew():
     with slurm_lab(1, 4, SwitchType="switch/nvidia_imex") as lab:
-        cluster, said = discovered(lab)
-        assert "`one_allocation: true`" in said
+        cluster, _ = discovered(lab)
         assert (cluster.pools[0].preset, cluster.workloads[0].one_allocation.value) == ("nvl72", True)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 from spareplan.fleet.figures import Figure, Origin
+from spareplan.history.journals import is_unwatched_journal
 from spareplan.planning.inputs.history import PoolHistory, read_histories
 from spareplan.planning.inputs.pool import PoolInputs
 from spareplan.planning.inputs.rates import settle_rates
@@ -100,6 +101,14 @@ def _settle_pool(
     pool: Pool, history: PoolHistory | None, cluster: Cluster, today: date, notes: list[str]
 ) -> PoolInputs:
     start, own_notes = max(today, pool.in_service_from or today), list[str]()
+    if history and _understates_failures(history, pool):
+        own_notes.append(
+            f"No `spareplan serve` kept {history.source}, so it holds only the outages that runs met. "
+            "The plan does not take its failure rate from it."
+        )
+        history = None
+    elif pool.reliability.history and history is None:
+        own_notes.append("The log has no rows of its own, so its rates are not fitted. Give it hosts.")
     try:
         rates = settle_rates(pool, history, start, own_notes)
         check_orders_in_flight(rates.parts, pool.nodes)
@@ -111,14 +120,20 @@ def _settle_pool(
         own_notes.append(f"It enters service on {start}, and its figures are for its first year.")
     if history and history.borrowed_from:
         own_notes.append(f"The log has no rows of its own, so those of {history.borrowed_from} stand in.")
-    elif pool.reliability.history and history is None:
-        own_notes.append("The log has no rows of its own, so its rates are not fitted. Give it hosts.")
     notes += (f"{pool.name}: {note}" if len(cluster.pools) > 1 else note for note in own_notes)
     racks = Counter(pool.layout.topology.rack_sizes)
     workloads = tuple(settle_workload(it, racks, cluster) for it in cluster.workloads if it.pool == pool.name)
     return PoolInputs(
         pool, start, _retirement(pool, start), rates, history, workloads, cluster.storage, cluster.crew
     )
+
+
+def _understates_failures(history: PoolHistory, pool: Pool) -> bool:
+    """A journal that only runs kept can show that nodes fail more often than a preset says, but not less."""
+    log, usual = pool.reliability.history, pool.reliability.node_mtbf_s
+    if log is None or usual is None or any(part.annual_failure_rate is None for part in pool.parts):
+        return False
+    return history.uptime_s > history.failures * usual.value and is_unwatched_journal(log.path)
 
 
 def _retirement(pool: Pool, start: date) -> Figure[date]:

@@ -161,8 +161,10 @@ def _read_shared_log(cluster: Cluster, pools: Sequence[Pool], target: float) -> 
     if not named:
         nodes = spec.nodes if spec.nodes_stated else sum(pool.nodes for pool in pools)
         log = read_log(spec.path, nodes, spec.options)
-        if not spec.nodes_stated:
-            _refuse_a_smaller_fleet(log.outages, cluster)
+        if not spec.nodes_stated and (problem := smaller_fleet_problem(log.outages)):
+            line = cluster.lines.get("reliability.history") or cluster.lines.get("history")
+            hint = "Give history.nodes: how many nodes there were while the log was kept."
+            raise InputError(problem, path=cluster.path, line=line, hint=hint)
         return dict.fromkeys((pool.name for pool in pools), _history(log, spec, spec.nodes_stated, target))
     logs = _logs_by_pool(spec, named)
     histories = {name: _history(log, spec, True, target) for name, log in logs.items()}
@@ -191,8 +193,8 @@ def _history(log: FaultLog, spec: FaultLogSpec, nodes_stated: bool, target: floa
     return PoolHistory(fit, outages, log.outages, spec.path.name, nodes_stated)
 
 
-def _refuse_a_smaller_fleet(outages: Outages, cluster: Cluster) -> None:
-    """Refuse a log that was plainly kept on fewer nodes than the cluster has now.
+def smaller_fleet_problem(outages: Outages) -> str | None:
+    """Why a log was plainly kept on fewer nodes than the cluster has now, if it was.
 
     Spread over the whole cluster, its failures would seem rarer than they are. It takes two signs: the
     nodes' numbers stop short of the cluster's size, and the same nodes fail more often than chance allows.
@@ -200,16 +202,12 @@ def _refuse_a_smaller_fleet(outages: Outages, cluster: Cluster) -> None:
     names, nodes = outages.node_names, outages.nodes
     numbered = [found for name in names if (found := _NUMBERED.fullmatch(name))]
     if len(numbered) < max(len(names), _FEWEST_NAMES_TO_JUDGE) or len({it[1] for it in numbered}) > 1:
-        return
+        return None
     numbers = [int(found[2]) for found in numbered]
     span = max(numbers) - min(numbers) + 1
     chance_of_so_narrow = nodes * (min(1.0, span / nodes)) ** len(names)
     expected_names = -nodes * math.expm1(-len(outages) / nodes)
     if span <= 0.85 * nodes and chance_of_so_narrow < 1e-3 and len(names) < 0.95 * expected_names:
         first, last = (names[numbers.index(end(numbers))] for end in (min, max))
-        raise InputError(
-            f"the log names only nodes from {first} to {last}, so it does not seem to cover all {nodes:,}",
-            path=cluster.path,
-            line=cluster.lines.get("reliability.history") or cluster.lines.get("history"),
-            hint="Give history.nodes: how many nodes there were while the log was kept.",
-        )
+        return f"the log names only nodes from {first} to {last}, so it does not seem to cover all {nodes:,}"
+    return None

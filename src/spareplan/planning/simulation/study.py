@@ -15,6 +15,7 @@ from spareplan.history.reading import read_log
 from spareplan.planning.deliveries import missed_targets
 from spareplan.planning.inputs.assumptions import assumptions
 from spareplan.planning.inputs.cluster import Inputs, settle
+from spareplan.planning.inputs.history import smaller_fleet_problem
 from spareplan.planning.inputs.pool import PoolInputs
 from spareplan.planning.model.scenario import FailureSource, failure_source, replayed
 from spareplan.planning.model.simulation_evaluator import SimulationOptions
@@ -61,9 +62,11 @@ def log_to_replay(
     """The file's own history is read as the file says, unless told otherwise."""
     own = cluster.main_pool.reliability.history
     if own is None or own.path.resolve() != path.resolve():
-        own = FaultLogSpec(path, cluster.topology.node_count, LogOptions())
+        own = FaultLogSpec(path, cluster.topology.node_count, LogOptions(), nodes_stated=False)
     stated = {name: value for name, value in vars(options or LogOptions()).items() if value}
-    return FaultLogSpec(path, nodes or own.nodes, replace(own.options, **stated))
+    return FaultLogSpec(
+        path, nodes or own.nodes, replace(own.options, **stated), bool(nodes) or own.nodes_stated
+    )
 
 
 def prepare(
@@ -196,6 +199,8 @@ def replays_and_duration(
         return {}, asked_s or usual_s
     logs = {pool.name: read_log(replay.path, *_rows_of(pool, inputs, replay)) for pool in inputs.pools}
     outages = next(iter(logs.values())).outages
+    if not replay.nodes_stated and len(logs) == 1 and (problem := smaller_fleet_problem(outages)):
+        raise InputError(problem, path="--replay", hint="Give --nodes: how many nodes the log covers.")
     if outages.window_s < max(1.0, asked_s or 0.0):
         raise InputError(
             f"the log covers only {words.duration(outages.window_s)}",
