@@ -1,7 +1,8 @@
 """Seeded histories of trainers, syncs and restores: `python benchmarks/checkpoint_histories.py [N]`.
 
 A history depends on its seed alone, so `--first-seed` lets a long run be made in pieces, whose counts add up.
-The target is no violation of the invariants in tests/checkpoints/histories/oracle.py.
+The target is no violation of the invariants in tests/checkpoints/histories/oracle.py, and no run left
+without a whole copy, even where the files give no evidence.
 """
 
 from __future__ import annotations
@@ -51,9 +52,10 @@ def main() -> int:
     print("Histories in which the files gave no evidence:")
     print(*(f"  {it.__name__:42}{excused[it.__name__]:8,}" for it in no_evidence.ALL), sep="\n")
     print(f"Of those, a run was left with no whole copy in {counts['last whole copies lost']:,}.")
-    verdict, took_s = "MISSED" if counts["violations"] else "met", time.monotonic() - began
+    is_missed = bool(counts["violations"] or counts["last whole copies lost"])
+    verdict, took_s = "MISSED" if is_missed else "met", time.monotonic() - began
     print(f"{counts['violations']} violations (target 0), {took_s:.0f} s, --jobs {options.jobs}: {verdict}")
-    return bool(counts["violations"])
+    return is_missed
 
 
 if __name__ == "__main__":

@@ -48,6 +48,12 @@ def test_the_manual_names_every_history_that_is_excused_and_no_other():
     assert sorted(named) == sorted(predicate.__name__ for predicate in no_evidence.ALL)
 
 
+def test_a_save_that_stalled_does_not_go_for_two_mixes_that_took_less_time():
+    outcome = play(1214)
+    assert not outcome.violation
+    assert "successor_is_not_whole" not in outcome.excused
+
+
 @pytest.mark.parametrize("seed", [983, 2016, 4674, 8550])
 def test_a_marker_that_is_older_than_the_weights_lets_no_whole_save_go(seed):
     outcome = play(seed)

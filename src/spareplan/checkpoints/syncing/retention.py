@@ -28,6 +28,9 @@ _SHORTEST_INTERVAL_MS = 1000
 _SHORTEST_RESTART_MS = 10_000
 _SLOWEST_SUCCESSOR = 4
 """How many times as long as a save the one that replaces it may have taken."""
+_SLOWEST_WRITE_BYTES_PER_MS = 10_000
+_SAVES_OF_A_SLOW_TRAINER = 4
+"""When this many saves in a row take longer than their size explains, that is how their trainer writes."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +221,7 @@ def _successors(
     reason = ""
     for candidate in newer:
         offered = held.get(candidate.content, [candidate])
-        if _may_be_a_mix(candidate, manifest):
+        if _may_be_a_mix(candidate, manifest, saves_since=len(newer)):
             reason = reason or f"{candidate.name} took much longer to write, and may be a mix of two saves"
             continue
         losses = (_loss(member, offered) for member in expected.get(manifest.content, [manifest]))
@@ -228,7 +231,7 @@ def _successors(
     return (), reason
 
 
-def _may_be_a_mix(newer: Manifest, older: Manifest) -> bool:
+def _may_be_a_mix(newer: Manifest, older: Manifest, *, saves_since: int) -> bool:
     """Whether the newer save's files lie so much further apart in time that two saves may have written them.
 
     A stall looks the same, so the copy is good. But it is no proof that the older one can go.
@@ -237,8 +240,13 @@ def _may_be_a_mix(newer: Manifest, older: Manifest) -> bool:
         return False
     # Only a trainer that has started again writes over a save that has names of its own, or a marker.
     has_own_names = names.number(posixpath.basename(newer.name)) is not None and not newer.shared
-    shortest_ms = _SHORTEST_RESTART_MS if newer.proven or has_own_names else _SHORTEST_INTERVAL_MS
-    return newer.span_ms > max(shortest_ms, _SLOWEST_SUCCESSOR * older.span_ms)
+    if newer.proven or has_own_names:
+        return newer.span_ms > max(_SHORTEST_RESTART_MS, _SLOWEST_SUCCESSOR * older.span_ms)
+    # The older save may have stalled, so its time is the usual one only as far as its size explains it.
+    usual_ms = older.span_ms
+    if saves_since < _SAVES_OF_A_SLOW_TRAINER:
+        usual_ms = min(usual_ms, older.size // _SLOWEST_WRITE_BYTES_PER_MS)
+    return newer.span_ms > max(_SHORTEST_INTERVAL_MS, _SLOWEST_SUCCESSOR * usual_ms)
 
 
 def _loss(manifest: Manifest, offered: Sequence[Manifest]) -> LostContent | None:
