@@ -88,6 +88,28 @@ def test_what_cannot_be_honoured_is_refused_by_name(line, named):
         read(line)
 
 
+@pytest.mark.parametrize(
+    ("deletion", "option"),
+    [
+        ('rm -rf "$OUT"', "--output_dir ${OUT}"),
+        ("mkdir -p logs; rm -r logs/old ./runs/llm/*", "--save runs/llm/"),
+        ("[ -d $RUN ] && /bin/rm -f -R $RUN", "trainer.default_root_dir=$RUN/checkpoints"),
+    ],
+)
+def test_a_script_that_would_delete_its_checkpoints_at_each_restart_is_refused(deletion, option):
+    training = ("srun python train.py \\", f"  {option}")
+    with pytest.raises(InputError, match="line 4 saves there") as refusal:
+        read(deletion, *training)
+    assert refusal.value.line == 2
+    assert read(f'[ -n "$SLURM_RESTART_COUNT" ] || {deletion}', *training).nodes == 1
+    assert read(*training, deletion).nodes == 1
+
+
+@pytest.mark.parametrize("deletion", ["rm -rf out/logs", "rm -f out", "rm -rf ou /tmp/cache", "# rm -rf out"])
+def test_a_script_may_delete_other_things(deletion):
+    assert read(deletion, "srun python train.py --output_dir out --cache_dir /tmp/cache").nodes == 1
+
+
 def test_an_exported_value_stays_out_of_the_runs_public_files():
     assert "secret" not in repr(read("#SBATCH --export=ALL,HF_TOKEN=secret").batch)
 

@@ -59,6 +59,12 @@ _FROM_VARIABLES = {
 """The variables that sbatch takes for options, and that salloc does not read."""
 _LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "SLURM_CONF", "PYTHONPATH")
 _SIGNAL = re.compile(r"(?:[BR]+:)?(\w+)(?:@(\d{1,5}))?")
+_REMOVES = re.compile(r"(?:^|[;&|(]|\b(?:then|do)\s)\s*(?:\S*/)?rm\s([^;&|<>)]*)")
+_SAVES_INTO = re.compile(
+    r"(?:^|\s)(?:--(?:out|output|save|checkpoints?|ckpt)|[-+\w.]*\b(?:out|output|save|checkpoints?|ckpt|root|dump"
+    r"|default_root)[-_.](?:dir|path|folder))[= ]\s*([^\s;&|]+)"
+)
+"""A trainer's usual option for its folder, such as --output_dir, --save or checkpoint.folder."""
 _STARTS_STEPS = re.compile(r"(?:^|[;&|(]|\b(?:exec|time|then|do)\s)\s*(?:\S*/)?srun\s")
 
 
@@ -73,6 +79,7 @@ def read_script(
             "has DOS line breaks, which sbatch refuses too", path=path, hint="Run dos2unix on it."
         )
     _refuse_resubmitting(path, text)
+    _refuse_emptying_the_output(path, text)
     from_variables = [
         f"{it}={environment[name]}" for name, it in _FROM_VARIABLES.items() if environment.get(name)
     ]
@@ -161,6 +168,34 @@ def _refuse_resubmitting(path: Path, text: str) -> None:
                 line=number,
                 hint="Remove that line, and give --continue N to go on past the time limit.",
             )
+
+
+def _refuse_emptying_the_output(path: Path, text: str) -> None:
+    """Refuse `rm -r` of a folder that a later line gives the trainer to save into.
+
+    Under sbatch that clears the last job's saves once. Here it would delete this run's at every restart.
+    """
+    if "SLURM_RESTART_COUNT" in text:
+        return
+    deleted: dict[str, int] = {}
+    for number, line in _commands(text):
+        plain = re.sub(r"""["'{}]""", "", line)
+        for folder in (_as_folder(it) for it in _SAVES_INTO.findall(plain)):
+            if above := next((it for it in deleted if f"{folder}/".startswith(f"{it}/")), None):
+                raise InputError(
+                    f"it deletes {quoted(above)}, and line {number} saves there. {_ONCE} "
+                    "That would delete the run's checkpoints",
+                    path=path,
+                    line=deleted[above],
+                    hint='Remove the line, or put [ -n "$SLURM_RESTART_COUNT" ] || before it.',
+                )
+        for arguments in map(str.split, _REMOVES.findall(plain)):
+            if any(re.fullmatch(r"-\w*[rR]\w*|--recursive", it) for it in arguments):
+                deleted |= {_as_folder(it): number for it in arguments if not it.startswith("-")}
+
+
+def _as_folder(word: str) -> str:
+    return word.removesuffix("/*").removeprefix("./").rstrip("/")
 
 
 def _whole(path: Path, given: Mapping[str, str], name: str) -> int | None:
