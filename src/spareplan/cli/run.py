@@ -83,6 +83,7 @@ def run(
     preflight: flags.Preflight = None,
     preflight_timeout: flags.PreflightTimeout = None,
     preflight_every: flags.PreflightEvery = None,
+    no_pair_tests: flags.NoPairTests = False,
     stop_grace: flags.StopGrace = "5min",  # type: ignore[assignment]
     save_before: flags.SaveBefore = None,
     continuations: flags.Continuations = 0,
@@ -147,6 +148,7 @@ def run(
             preflight=preflight,
             preflight_timeout_s=preflight_timeout,
             preflight_every_s=preflight_every,
+            no_pair_tests=no_pair_tests,
             stop_grace_s=stop_grace,
             save_before_s=save_before,
             continuations=continuations,

@@ -90,6 +90,9 @@ PreflightEvery = Annotated[
         "--preflight-every", positive_duration, "DURATION", "Idle spares run it this often; 1h if not given."
     ),
 ]
+NoPairTests = Annotated[
+    bool, typer.Option("--no-pair-tests", help="Never test nodes in pairs to find the one at fault.")
+]
 CheckpointSignal = Annotated[
     str | None, typer.Option(metavar="SIGNAL", help="Makes the program save, such as USR1.")
 ]

@@ -198,7 +198,7 @@ def test_a_killed_agent_is_replaced_with_no_roll_call_and_what_its_worker_starte
     assert folder.roster().membership.stop_serial == serial + changes, "the stop needed no roll call"
     run.wait(follows_ports, "the new agent's port")
     assert not stage.alive(before[1].pid)
-    assert f"No wrapper answers on {before[1].node}" in run.said
+    assert f"No node agent answers on {before[1].node}" in run.said
     run.finish()
 
 

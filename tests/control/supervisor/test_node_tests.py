@@ -317,6 +317,15 @@ def test_pair_tests_of_sound_nodes_blame_none_and_are_not_repeated_until_there_i
     assert {each.outcome for each in run.events} == {"passed"}
 
 
+def test_a_run_that_declines_pair_tests_only_restarts():
+    run = Proving(no_pair_tests=True).settle()
+    run.broken = {"r1n03"}
+
+    run.all_time_out().all_time_out().after(5)
+
+    assert (run.pairs, run.roster.retries, run.roster.excluded) == ([], 2, ())
+
+
 def test_an_error_of_the_programs_own_starts_no_pair_test():
     run = Proving().settle().crash(1, "Traceback (most recent call last):\nKeyError: 'labels'\n")
 

@@ -22,6 +22,7 @@ REPORTING = ("--image", "any", "--service-account", "worker", "--volume", "data=
 def test_every_option_reaches_the_operator():
     spec = replace(SPEC, tasks_per_node=4, warm=True, progress=r" it (\d+) ", hang_after_s=90, stop_grace_s=0)
     spec = replace(spec, checkpoints="/data/out", store="s3://saves/llm", keep=3, allow_nan=("*.mask", "a b"))
+    spec = replace(spec, no_pair_tests=True)
     assert read_options(write_options(spec)).spec(spec.id, spec.name, spec.workers) == spec
 
 

@@ -102,7 +102,7 @@ def test_agents_count_as_gone_if_srun_fails_after_they_reported_and_until_they_r
     slurm.report(7, count=2)
     third = slurm.show(job7="RUNNING")
 
-    assert first.troubles == ("srun lost the wrappers that it had just started: Job step aborted",)
+    assert first.troubles == ("srun lost the node agents that it had just started: Job step aborted",)
     assert second.troubles == ()
     assert [seen.reports["7", NODE].present for seen in (first, second, third)] == [False, False, True]
 
@@ -110,7 +110,7 @@ def test_agents_count_as_gone_if_srun_fails_after_they_reported_and_until_they_r
 def test_an_srun_that_fails_before_any_report_is_quoted(slurm):
     slurm.launch("echo Step limit reached; exit 1")
 
-    assert slurm.show(job7="RUNNING").troubles == ("srun could not start wrappers: Step limit reached",)
+    assert slurm.show(job7="RUNNING").troubles == ("srun could not start node agents: Step limit reached",)
 
 
 def test_nothing_is_kept_of_allocations_that_have_come_and_gone(slurm):

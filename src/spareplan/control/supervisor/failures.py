@@ -88,7 +88,7 @@ def halt_for_stopped_agent(run: RunState) -> Transition | None:
     ranks = run.ranks_in(WorkerState.INTERRUPTED)
     if not (any(run.posts[rank].running for rank in ranks) or (ranks and run.roster.crash)):
         return None
-    why = "wrapper was stopped or lost sight of the run's folder" if run.seen.launches_agents else "pod ended"
+    why = "agent was stopped or lost sight of the run's folder" if run.seen.launches_agents else "pod ended"
     reason = f"Restarting {name_ranks(ranks)}, whose {why}."
     interruption = Interruption(Cause.AGENT_STOPPED, None, reason)
     return Transition(RunEventKind.HALT, reason, without_blame(with_halted(run, ranks)), (), interruption)

@@ -111,6 +111,7 @@ class RunRequest:
     preflight: str | None = None
     preflight_timeout_s: float | None = None
     preflight_every_s: float | None = None
+    no_pair_tests: bool = False
     batch: BatchSettings | None = None
     one_allocation: bool = False
     any_rack: bool = False

@@ -73,8 +73,8 @@ def next_step(run: RunState) -> Transition | None:
 
 
 def _are_possible(run: RunState) -> bool:
-    is_allowed = run.spec.on_swap is OnSwap.RESTART and run.roster.node_tests.can_test_pairs
-    return is_allowed and len(_racks(run)) >= pairing.FEWEST_NODES
+    is_allowed = run.spec.on_swap is OnSwap.RESTART and not run.spec.no_pair_tests
+    return is_allowed and run.roster.node_tests.can_test_pairs and len(_racks(run)) >= pairing.FEWEST_NODES
 
 
 def _after_slowdown(run: RunState) -> Transition | None:

@@ -290,7 +290,7 @@ class Supervisor:
             self._launches.note(run, launch)
             if launch.again and not run.silent.issuperset(launch.nodes):
                 nodes = hostlist.compress(launch.nodes)
-                self._recorder.warn(f"No wrapper answers on {nodes}, so another is started.")
+                self._recorder.warn(f"No node agent answers on {nodes}, so another is started.")
 
     def _publish_status(self, run: RunState) -> None:
         spares = frozenset(node for node in run.idle if run.state(node) is NodeState.UP)

@@ -42,7 +42,7 @@ ROLL_CALL_S = 60.0
 _FIRST_PREPARE_PATIENCE_S, _PREPARE_PATIENCE_S = 5.0, 1800.0
 NO_AGENTS = Ending(
     UnreachableError.exit_status,
-    "No wrapper started on any node. Check that the nodes share the run's folder and this Python.",
+    "No node agent started on any node. Check that the nodes share the run's folder and this Python.",
 )
 
 

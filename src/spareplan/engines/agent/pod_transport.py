@@ -146,7 +146,7 @@ class PodTransport(AgentTransport):
 
     def _orders_in(self, annotation: Json) -> AgentOrders:
         if annotation.get("version", ORDERS_VERSION) > ORDERS_VERSION:
-            say("a newer Spareplan wrote the orders; update the wrapper's ConfigMap")
+            say("a newer Spareplan wrote the orders; update the node agent's ConfigMap")
             annotation = {"exit": 2}
         if "exit" in annotation:
             last = self._orders

@@ -102,7 +102,7 @@ def check_spec(spec: RunSpec) -> None:
     if spec.name and not _NAME.fullmatch(spec.name):
         raise InputError(f"{quoted(spec.name)} cannot name a Job", hint="Use up to 52 of a-z, 0-9 and -.")
     if flags.no_wrapper and spec.checkpoint_signal:
-        raise InputError("only the wrapper can send --checkpoint-signal", hint="Leave out --no-wrapper.")
+        raise InputError("only the node agent can send --checkpoint-signal", hint="Leave out --no-wrapper.")
     if flags.no_wrapper and (needing := read_options(write_options(spec)).needing_agent):
         raise InputError(f"--{needing[0]} needs the node agent", hint="Leave out --no-wrapper.")
     if spec.continuations or spec.save_before_s:

@@ -58,6 +58,7 @@ class WorkloadOptions:
     """The command itself is in a variable of the pods, where nobody can change it."""
     preflight_timeout: float = RunSpec.preflight_timeout_s
     preflight_every: float = RunSpec.preflight_every_s
+    pair_tests: bool = True
 
     @property
     def least_spares(self) -> int:
@@ -98,6 +99,7 @@ class WorkloadOptions:
             preflight=f"${PREFLIGHT_VARIABLE}" if self.preflight else None,
             preflight_timeout_s=self.preflight_timeout,
             preflight_every_s=self.preflight_every,
+            no_pair_tests=not self.pair_tests,
         )
 
 
@@ -147,6 +149,7 @@ def write_options(spec: RunSpec) -> dict[str, str]:
         "preflight": spec.preflight and "true",
         "preflight-timeout": spec.preflight and f"{spec.preflight_timeout_s:.10g}s",
         "preflight-every": spec.preflight and f"{spec.preflight_every_s:.10g}s",
+        "pair-tests": "false" if spec.no_pair_tests else None,
     }
     return {names.PREFIX + name: str(value) for name, value in options.items() if value is not None}
 
@@ -211,6 +214,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "preflight": _FLAG,
     "preflight-timeout": _positive_duration,
     "preflight-every": _positive_duration,
+    "pair-tests": _FLAG,
     "checkpoints": _place,
     "store": lambda text: _place(text, may_be_remote=True),
     "keep": _number(1, 10**9),

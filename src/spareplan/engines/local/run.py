@@ -129,9 +129,9 @@ class LocalRun(FolderRunEngine):
                 command = self._folder.agent_command(allocation.id, _NODE_VARIABLE)
                 child = start_process(command, environment=environment, stdout=log, stderr=log)
         except StartError as error:
-            raise InputError(f"A wrapper could not be started: {error.reason}") from error
+            raise InputError(f"A node agent could not be started: {error.reason}") from error
         except OSError as error:
-            raise InputError(f"A wrapper could not be started: {error.strerror}") from error
+            raise InputError(f"A node agent could not be started: {error.strerror}") from error
         self._children.append(child)
         return ProcessIdentity.of(child.pid)
 

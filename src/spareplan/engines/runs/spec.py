@@ -80,6 +80,8 @@ class RunSpec:
     preflight_timeout_s: float = 600.0
     preflight_every_s: float = 3600.0
     """How often an idle spare runs it again."""
+    no_pair_tests: bool = False
+    """The run never tests its nodes in pairs."""
     batch: BatchSettings | None = None
     """Set if the command is a batch script, which runs on the first node and starts its own tasks."""
     step_options: tuple[str, ...] = ()

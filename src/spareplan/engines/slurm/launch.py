@@ -190,7 +190,9 @@ class AgentStep:
         if status is None and not started and time.monotonic() < self._deadline:
             return False
         if status:
-            what = "lost the wrappers that it had just started" if started else "could not start wrappers"
+            what = (
+                "lost the node agents that it had just started" if started else "could not start node agents"
+            )
             self.trouble = f"srun {what}: {self._client.said[:500] or f'status {status}'}"
         self._client.kill_client_only()
         return True
