@@ -12,6 +12,7 @@ from spareplan.control.defrag.executor import MoveExecutor
 from spareplan.control.remediation import executor as executor_module
 from spareplan.control.remediation.executor import ActionExecutor
 from spareplan.control.remediation.history import IncidentHistory
+from spareplan.control.remediation.notifications import Notification, NotificationSender, Notifier
 from spareplan.control.supervisor import supervisor as supervisor_module
 from spareplan.control.supervisor.recorder import RunRecorder
 from spareplan.control.supervisor.supervisor import Supervisor
@@ -24,6 +25,7 @@ from spareplan.health.findings import Action, Subject, SubjectKind
 from spareplan.journal.writer import Journal
 from spareplan.spec.defrag import DefragMode, DefragPolicy
 from spareplan.system.errors import UnreachableError
+from spareplan.system.http import HttpAccess
 from tests.control.defrag.test_loop import Rig
 from tests.control.supervisor.model import Model
 from tests.labs.holdings import holdings
@@ -142,3 +144,18 @@ def test_outcomes_and_delays_go_once_their_incidents_are_forgotten(journal, monk
     history.revise(replace(incident, status=IncidentStatus.CLEARED))
     monkeypatch.setattr(executor_module, "HOUR", -60)
     assert tidy() == 0
+
+
+def test_messages_for_a_receiver_that_never_answers_go_once_their_incidents_are_forgotten(journal):
+    history = IncidentHistory(journal, lambda _: None, keep_s=0)
+    receiver = SimpleNamespace(address="http://127.0.0.1/", is_alertmanager=True)
+    notifier = Notifier([sender := NotificationSender(receiver, HttpAccess(), print)], history)
+    still_open = Incident(Subject(SubjectKind.NODE, "n1"), 1000, "xid", Action.RESET, "It broke.", "")
+    ended = replace(still_open, opened_at=900, status=IncidentStatus.CLEARED)
+    for incident in (still_open, ended):
+        history.revise(incident)
+        notifier.post([Notification(incident.id, incident, "lab", True, ())])
+    history.prune(time.time())
+    notifier.prune()
+    assert (notifier.unsent, sender.holds(still_open.id), sender.holds(ended.id)) == (1, True, False)
+    assert history.done == set()

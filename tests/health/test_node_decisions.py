@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spareplan.fleet.snapshot import NodeState, Snapshot
-from spareplan.health.decisions.incidents import IncidentStatus
+from spareplan.health.decisions.incidents import IncidentStatus, LastReturn
 from spareplan.health.decisions.inputs import CommandOutcome
 from spareplan.health.decisions.steps import (
     DrainNodes,
@@ -146,6 +146,21 @@ def test_one_fatal_149_and_a_rack_of_145s_is_one_incident_and_one_suspect(cause_
     steps += world.passes(10, apart_s=300)
     assert [step.nodes for step in of_type(steps, DrainNodes)] == [("r1n01",)]
     assert [(it.subject.name, list(it.nodes)) for it in world.incidents] == [("r1n01", peers)]
+
+
+@pytest.mark.parametrize(("is_remembered", "out"), [(True, []), (False, ["r1n01", "r1n02"])])
+def test_a_fault_and_its_echo_that_are_still_in_the_logs_were_answered_by_a_repair_long_ago(
+    is_remembered, out
+):
+    world = World(commands=frozenset())
+    world.logs("r1n01", "79, GPU has fallen off the bus.")
+    world.logs("r1n02", FATAL_145)
+    if is_remembered:
+        spreading = next(name for name, rule in RULES.by_name.items() if rule.spreads)
+        world.last_returns[Subject(SubjectKind.NODE, "r1n01")] = LastReturn(START + 600, spreading, START)
+    world.now += 300 * 86400
+    world.passes(5)
+    assert world.out == out
 
 
 def test_a_fatal_145_in_another_rack_is_its_own_fault():

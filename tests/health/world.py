@@ -71,7 +71,7 @@ class World:
         self.now, self.fresh, self.jobs, self.booted_at = START, True, [], {}
         self.racks_of = {CDU: ["rack1"], UPS: ["rack1"]}
         self.journal, self.done, self.ran, self.results = [], set(), [], {}
-        self.polled = {}
+        self.polled, self.last_returns = {}, {}
         self.crash()
 
     def crash(self):
@@ -117,6 +117,7 @@ class World:
             fresh=self.fresh,
             racks_of=self.racks_of,
             incidents=self.incidents,
+            last_returns=self.last_returns,
             done=self.done,
             outcomes=self.outcomes,
             booted_at=self.booted_at,

@@ -10,7 +10,7 @@ from spareplan.control.inventory.report import InventoryReport
 from spareplan.control.remediation.handling import HandlingEvent, read_handling
 from spareplan.control.tiers import read_tiers
 from spareplan.fleet.snapshot import Snapshot
-from spareplan.health.decisions.incidents import Incident, IncidentEvent, read_incidents
+from spareplan.health.decisions.incidents import Incident, IncidentEvent
 from spareplan.journal.database import JournalDatabase
 from spareplan.spec.cluster import Cluster
 from spareplan.system.errors import InputError
@@ -26,14 +26,14 @@ def read_open_incidents(
     journal: JournalDatabase,
 ) -> tuple[list[Incident], dict[str, tuple[HandlingEvent, ...]]]:
     """The open incidents, oldest first, and what people have said of them."""
-    known = read_incidents(journal.read(IncidentEvent)) if journal.path.exists() else {}
-    incidents = sorted((it for it in known.values() if not it.closed), key=lambda it: it.opened_at)
-    return incidents, read_handling(journal, incidents[0].opened_at) if incidents else {}
+    events = journal.recent_incidents(IncidentEvent) if journal.path.exists() else []
+    incidents = sorted((each.incident for each in events), key=lambda it: it.opened_at)
+    return incidents, read_handling(journal, (it.id for it in incidents))
 
 
 def is_watched(journal: JournalDatabase, now: float) -> bool:
     """Whether a `serve` has written to this journal lately."""
-    return journal.path.exists() and any(now - it.last_at < _WATCHED_WITHIN_S for it in journal.watches())
+    return journal.path.exists() and now - journal.watched_until() < _WATCHED_WITHIN_S
 
 
 def read_attention_inputs(

@@ -28,9 +28,9 @@ class OutageLog:
         self._watch: WatchSpan | None = None
 
     def reconcile(self, seen: ClusterObservation, *, paused: bool) -> None:
-        self._catch_up()
-        out = {name for name, last in self._latest.items() if last.kind is NodeEventKind.DOWN}
         nodes = seen.snapshot.nodes
+        self._catch_up({node.name for node in nodes if node.state in _OUT})
+        out = {name for name, last in self._latest.items() if last.kind is NodeEventKind.DOWN}
         left = [
             node_down(node.name, node.reason, self._since(node.name, seen))
             for node in nodes
@@ -50,12 +50,18 @@ class OutageLog:
         if back:
             self._say(f"{some([each.node for each in back])} returned to service.")
 
-    def _catch_up(self) -> None:
-        """Read what supervisors have recorded. If the journal is unreadable, memory stands."""
+    def _catch_up(self, out_now: set[str]) -> None:
+        """Read what supervisors have recorded. If the journal is unreadable, memory stands.
+
+        A node that is in service is forgotten once the journal has its return.
+        """
         with suppress(InputError):
-            for each in self._journal.database.latest_of_each_node():
+            for each in self._journal.database.latest_of_nodes_down(and_of=out_now.union(self._latest)):
                 if each.node not in self._latest or each.at > self._latest[each.node].at:
                     self._latest[each.node] = each
+                is_back = each.kind is NodeEventKind.UP and each.node not in out_now
+                if is_back and self._latest[each.node] == each:
+                    del self._latest[each.node]
 
     def _since(self, node: str, seen: ClusterObservation) -> float:
         """When the node left service.

@@ -7,7 +7,8 @@ the newest dates stay true. An outage keeps its length. One that began in a gap 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -49,7 +50,7 @@ _UNWATCHED = (
 Span = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class JournalOutage:
     """From the first report of a node being down until the next of it being up, or infinity."""
 
@@ -62,7 +63,7 @@ class JournalOutage:
 def read_journal(path: Path, nodes: int, options: LogOptions) -> tuple[Faults, LogWindow | None]:
     """A journal's outages as faults, and their window, which is None if only the outages show it."""
     journal, style = JournalDatabase(path), _style(options)
-    outages, watches = list(outages_between(journal.read(NodeEvent))), journal.watches()
+    outages, watches = list(outages_between(journal.scan(NodeEvent))), journal.watches()
     start_s = np.array([outage.start_s for outage in outages], dtype=np.float64)
     end_s = np.array([outage.end_s for outage in outages], dtype=np.float64)
     row_filter, window, notes = RowFilter(len(outages)), None, [_UNWATCHED]
@@ -104,14 +105,14 @@ def _style(options: LogOptions) -> TimeStyle:
     return TimeStyle(order=checked_order(options.date_order), zone=zone)
 
 
-def outages_between(events: Sequence[NodeEvent]) -> Iterator[JournalOutage]:
+def outages_between(events: Iterable[NodeEvent]) -> Iterator[JournalOutage]:
     """The outages between these events, at their true times."""
     began: dict[str, NodeEvent] = {}
     for each in events:
         if each.kind is NodeEventKind.DOWN:
             began.setdefault(each.node, each)
         elif first := began.pop(each.node, None):
-            yield JournalOutage(each.node, first.cause, first.at, each.at)
+            yield JournalOutage(sys.intern(each.node), first.cause, first.at, each.at)
     for node, first in began.items():
         yield JournalOutage(node, first.cause, first.at, math.inf)
 

@@ -5,16 +5,20 @@ Rows are only added and a watch only grows, so merging journals in any order giv
 
 from __future__ import annotations
 
+import heapq
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
 from spareplan.journal import index
 from spareplan.journal.events import EventRow, JournalEvent, NodeEvent, WatchSpan
+from spareplan.journal.index import LinkRole
 from spareplan.journal.paging import EventFilter, EventPage, EventPosition, select_page
 from spareplan.system.errors import InputError
 
@@ -25,7 +29,11 @@ _APPLICATION = int.from_bytes(b"SPJL")
 _SQLITE = b"SQLite format 3\0"
 _LOCK_WAIT_S = 10.0
 _LATEST_S = 1e11
-_PAGE = 20_000
+_BATCH = 2000
+_LIST = "(SELECT value FROM json_each(?))"
+"""Takes the result of `_listed`, since a statement may have as few as 999 parameters."""
+_NODES = "SELECT e.* FROM latest_node_events k CROSS JOIN events e ON e.id = k.event WHERE"
+_INCIDENTS = "SELECT e.* FROM latest_incidents k CROSS JOIN events e ON e.id = k.event WHERE"
 _TABLES = (
     "CREATE TABLE events (id TEXT PRIMARY KEY, at REAL NOT NULL, kind TEXT NOT NULL, "
     "subject TEXT NOT NULL, text TEXT NOT NULL, details TEXT NOT NULL)",
@@ -86,26 +94,32 @@ class JournalDatabase:
                 connection.execute("COMMIT")
         return max(added, 0)
 
-    def merge(self, others: Sequence[JournalDatabase]) -> int:
-        events = [each for other in others for each in other.events()]
-        return self.add_rows(events, [watch for other in others for watch in other.watches()])
+    def lacks_index(self) -> bool:
+        """Whether an earlier release wrote all of it, so that the next write has to index it first."""
+        with self._explained("read"), self._reading() as connection:
+            return connection is not None and not index.is_built(connection)
 
-    def events(
-        self, kinds: Sequence[str] = (), *, since: float = 0.0, last: int = -1, containing: str = ""
-    ) -> list[EventRow]:
-        """The rows in order of time. `last` keeps only so many of the newest.
-
-        `containing` keeps those with this text in their subject or details, in any ASCII case.
-        """
-        of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-        texts = (_storable(containing), json.dumps(containing)[1:-1]) if containing else ()
-        with_text = (
-            "AND (instr(lower(subject), lower(?)) OR instr(lower(details), lower(?)))" if texts else ""
-        )
-        table = "events INDEXED BY events_by_kind" if kinds else "events"
-        query = f"SELECT * FROM {table} WHERE at >= ? {of_kind} {with_text} ORDER BY at DESC, id DESC LIMIT ?"
+    def unstored(self, events: Sequence[EventRow]) -> list[EventRow]:
+        """Those of the events that `add_rows` would find new."""
+        query = f"SELECT id FROM events WHERE id IN {_LIST}"
         with self._explained("read"):
-            return [_event(row) for row in reversed(self._select(query, since, *kinds, *texts, last))]
+            stored = {row[0] for row in self._select(query, _listed(each.id for each in events))}
+        return [each for each in events if each.id not in stored]
+
+    def merge(self, others: Sequence[JournalDatabase]) -> int:
+        """Add the others' rows, in batches so that no writer waits long. Returns how many events were new."""
+        events = [each for other in others for each in other.events()]
+        watches = [watch for other in others for watch in other.watches()]
+        added = sum(self.add_rows(events[at : at + _BATCH], ()) for at in range(0, len(events), _BATCH))
+        return added + self.add_rows((), watches)
+
+    def events(self, kinds: Sequence[str] = (), *, since: float = 0.0, last: int = -1) -> list[EventRow]:
+        """The rows in order of time. `last` keeps only so many of the newest."""
+        of_kind = f"INDEXED BY events_by_kind WHERE kind IN ({', '.join('?' * len(kinds))})"
+        query = f"SELECT * FROM events {of_kind if kinds else 'WHERE true'} AND at >= ?"
+        with self._explained("read"):
+            rows = self._select(f"{query} ORDER BY at DESC, id DESC LIMIT ?", *kinds, since, last)
+            return [_event(row) for row in reversed(rows)]
 
     def page(self, wanted: EventFilter, before: EventPosition | None = None, limit: int = 100) -> EventPage:
         """Up to `limit` of the wanted events, newest first. A page's `older` is the next one's `before`."""
@@ -120,7 +134,7 @@ class JournalDatabase:
         found: list[EventRow] = []
         before = None
         while most is None or len(found) < most:
-            page = self.page(wanted, before, _PAGE if most is None else min(_PAGE, most - len(found)))
+            page = self.page(wanted, before, _BATCH if most is None else min(_BATCH, most - len(found)))
             found += page.events
             if (before := page.older) is None:
                 break
@@ -131,22 +145,82 @@ class JournalDatabase:
         with self._explained("read"):
             return {row[0]: int(row[1]) for row in self._select("SELECT * FROM event_counts ORDER BY kind")}
 
-    def read(self, family: type[E], *kinds: str, since: float = 0.0, containing: str = "") -> list[E]:
+    def read(self, family: type[E], *kinds: str, since: float = 0.0) -> list[E]:
         """The typed events of one family, or of some of its kinds, in order of time."""
-        rows = self.events(kinds or family.kinds(), since=since, containing=containing)
+        return list(self.scan(family, *kinds, since=since))
+
+    def scan(self, family: type[E], *kinds: str, since: float = 0.0) -> Iterator[E]:
+        """The same as `read`, with only one batch of each kind in memory at a time."""
+        streams = [self._rows_of_kind(kind, since) for kind in dict.fromkeys(kinds or family.kinds())]
         with self._explained("read"):
-            return [_typed(family, row) for row in rows]
+            for row in heapq.merge(*streams, key=itemgetter("at", "id")):
+                yield _typed(family, _event(row))
+
+    def about(
+        self, family: type[E], role: LinkRole, names: Iterable[str], *kinds: str, since: float = 0.0
+    ) -> list[E]:
+        """The same as `read`, of the events that name any of these in this role, in any ASCII case."""
+        query = (
+            "SELECT DISTINCT e.* FROM event_links k CROSS JOIN events e ON e.id = k.event WHERE k.role = ? "
+            f"AND k.name IN {_LIST} AND k.at >= ? AND e.kind IN {_LIST} ORDER BY e.at, e.id"
+        )
+        return self._select_typed(
+            family, query, role, _listed(names), since, _listed(kinds or family.kinds())
+        )
+
+    def recent_incidents(self, family: type[E], closed_since: float = math.inf) -> list[E]:
+        """The latest revision of each incident that is open or that closed from then on, in order of time."""
+        query = f"{_INCIDENTS} k.closed = 0 UNION ALL {_INCIDENTS} k.closed = 1 AND k.at >= ?"
+        return sorted(self._select_typed(family, query, closed_since), key=lambda each: each.at)
+
+    def incident(self, family: type[E], id_: str) -> E | None:
+        """The latest revision of the incident with this id."""
+        return next(iter(self._select_typed(family, f"{_INCIDENTS} k.id IN {_LIST}", _listed([id_]))), None)
+
+    def latest_returns(self) -> list[tuple[str, str, float, str, float | None]]:
+        """Each subject's kind and name, and of its last repaired incident the end, the rule and the start."""
+        query = "SELECT subject_kind, CAST(name AS BLOB), at, rule, began_at FROM latest_returns"
+        with self._explained("read"):
+            return [
+                (kind, name.decode(errors="surrogatepass"), _time(at), rule, began_at and float(began_at))
+                for kind, name, at, rule, began_at in self._select(query)
+            ]
+
+    def latest_of_each_node(self) -> list[NodeEvent]:
+        """Each node's last `node_down` or `node_up`."""
+        return self._select_typed(NodeEvent, f"{_NODES} true")
+
+    def latest_of_nodes_down(self, and_of: Iterable[str] = ()) -> list[NodeEvent]:
+        """The same, but only of the nodes that are down and of these."""
+        query = f"{_NODES} k.kind = 'node-down' UNION {_NODES} k.node IN {_LIST}"
+        return self._select_typed(NodeEvent, query, _listed(and_of))
 
     def watches(self) -> list[WatchSpan]:
         with self._explained("read"):
             rows = self._select("SELECT * FROM watches ORDER BY first_at, id")
             return [WatchSpan(id_, _time(first), _time(last), int(nodes)) for id_, first, last, nodes in rows]
 
-    def latest_of_each_node(self) -> list[NodeEvent]:
-        """Each node's last `node_down` or `node_up`."""
-        query = "SELECT *, max(at) FROM events WHERE kind IN (?, ?) GROUP BY subject"
+    def watched_until(self) -> float:
+        """When a controller last saw every node, or 0."""
         with self._explained("read"):
-            return [_typed(NodeEvent, _event(row)) for row in self._select(query, *NodeEvent.kinds())]
+            return max(
+                (_time(row[0] or 0) for row in self._select("SELECT max(last_at) FROM watches")), default=0
+            )
+
+    def _rows_of_kind(self, kind: str, since: float) -> Iterator[sqlite3.Row]:
+        query = (
+            "SELECT * FROM events INDEXED BY events_by_kind "
+            "WHERE kind = ?1 AND at >= ?2 AND (at > ?2 OR id > ?3) ORDER BY at, id LIMIT ?4"
+        )
+        after = since, ""
+        while len(rows := self._select(query, kind, *after, _BATCH)) == _BATCH:
+            yield from rows
+            after = rows[-1]["at"], rows[-1]["id"]
+        yield from rows
+
+    def _select_typed(self, family: type[E], query: str, *values: object) -> list[E]:
+        with self._explained("read"):
+            return [_typed(family, _event(row)) for row in self._select(query, *values)]
 
     def _select(self, query: str, *values: object) -> list[sqlite3.Row]:
         with self._reading() as connection:
@@ -194,6 +268,11 @@ class JournalDatabase:
 
 def _storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
+
+
+def _listed(names: Iterable[str]) -> str:
+    """A name that is not Unicode has one form in a subject and another in details."""
+    return json.dumps(list({form for name in names for form in (name, _storable(name))}))
 
 
 def _json(event: EventRow) -> str:

@@ -24,6 +24,9 @@ class LinkRole(IntEnum):
     NODE = 1
     JOB = 2
     INCIDENT = 3
+    """The id of one that a person acknowledged, silenced, closed or repaired."""
+    RESPONSE = 4
+    """The id of the incident that a response was for."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,12 @@ class _DerivedTable:
 
 # Python writes NaN and Infinity, which SQLite refuses. A damaged event must fail its reader, not a writer.
 _FINITE = "replace(replace(replace(e.details, ': NaN', ': 0'), ': Infinity', ': 0'), ': -Infinity', ': 0')"
-DETAILS = f"CASE WHEN json_valid(e.details) THEN e.details WHEN json_valid({_FINITE}) THEN {_FINITE} END"
+_DETAILS = f"CASE WHEN json_valid(e.details) THEN e.details WHEN json_valid({_FINITE}) THEN {_FINITE} END"
 """The details of the event `e` as JSON that SQLite can read, or NULL."""
 
 
 def _detail(path: str) -> str:
-    return f"json_extract({DETAILS}, '$.{path}')"
+    return f"json_extract({_DETAILS}, '$.{path}')"
 
 
 def _latest_by(name: str, columns: str, key: str, query: str, order: str) -> _DerivedTable:
@@ -96,7 +99,7 @@ def _link(role: LinkRole | str, name: str, where: str, joined: str = "") -> str:
 
 def _links_to_details(role: LinkRole, where: str, *paths: str) -> str:
     """Links to the names at two or more paths, of which each may hold one name, or a list."""
-    found = f"json_extract({DETAILS}, {', '.join(repr(f'$.{path}') for path in paths)})"
+    found = f"json_extract({_DETAILS}, {', '.join(repr(f'$.{path}') for path in paths)})"
     return _link(role, "named.atom", where, f", json_tree({found}) named")
 
 
@@ -129,7 +132,8 @@ _TABLES = (
                 _SUBJECT_NAME,
                 f"e.kind = 'incident' AND {_SUBJECT_KIND} IN ('node', 'job')",
             ),
-            _link(LinkRole.INCIDENT, _ITS_INCIDENT, _OF_AN_INCIDENT),
+            _link(LinkRole.INCIDENT, _ITS_INCIDENT, f"{_OF_AN_INCIDENT} AND e.kind != 'response'"),
+            _link(LinkRole.RESPONSE, "e.subject", "e.kind = 'response'"),
         ),
         merged="SELECT DISTINCT role, name COLLATE NOCASE AS name, at, event FROM found",
     ),

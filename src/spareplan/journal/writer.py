@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +30,13 @@ class Journal:
         self._closed = False
         self._changed = threading.Condition()
         self._thread = start_daemon("journal", self._write_until_closed)
+
+    def index_earlier_events(self, say: Callable[[str], None]) -> None:
+        """Index a journal of an earlier release now, since every read of it is slow until then."""
+        with suppress(InputError):  # The first write reports it.
+            if self.database.path.exists() and self.database.lacks_index():
+                say(f"Indexing {self.database.path}, which an earlier release wrote. That is done once.")
+                self.database.add()
 
     def record(self, *entries: JournalEvent | WatchSpan) -> None:
         """Queue these for writing. It returns at once, and never raises."""

@@ -7,12 +7,14 @@ to the oldest open orders.
 
 from __future__ import annotations
 
+import heapq
+import math
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 from enum import StrEnum
+from itertools import chain, takewhile
 
 from spareplan.fleet.parts import Part
 from spareplan.journal.database import JournalDatabase
@@ -51,6 +53,8 @@ class ShelfRecord:
     """What happened since the last count that calls for a new one."""
     orders: dict[str, PartOrder] = field(default_factory=dict)
     """By id in lower case, oldest first, with the closed ones."""
+    _open: dict[str, None] = field(default_factory=dict, repr=False)
+    """The keys of the open ones in the same order, so that a delivery need not look at every order."""
 
     @property
     def on_hand(self) -> int | None:
@@ -59,7 +63,7 @@ class ShelfRecord:
 
     @property
     def open_orders(self) -> list[PartOrder]:
-        return [order for order in self.orders.values() if order.outstanding]
+        return [self.orders[key] for key in self._open]
 
     def has_order(self, order: str) -> bool:
         return order.strip().casefold() in self.orders
@@ -89,7 +93,7 @@ class ShelfRecord:
     def _revise_order(self, event: OrderEvent) -> None:
         before = self.orders.get(event.order.casefold())
         if before is None or before.revision < event.revision:
-            self.orders[event.order.casefold()] = PartOrder(
+            order = PartOrder(
                 part=event.part,
                 id=event.order,
                 quantity=event.quantity,
@@ -98,14 +102,26 @@ class ShelfRecord:
                 cancelled=event.kind == "part-order-cancelled",
                 revision=event.revision,
             )
+            self._keep(order)
+
+    def _keep(self, order: PartOrder) -> None:
+        key = order.id.casefold()
+        is_reopened = key in self.orders and key not in self._open
+        self.orders[key] = order
+        if not order.outstanding:
+            self._open.pop(key, None)
+        elif is_reopened:
+            self._open = {each: None for each, it in self.orders.items() if it.outstanding}
+        else:
+            self._open[key] = None
 
     def _deliver(self, quantity: int, named: str | None) -> None:
         if named and (order := self.orders.get(named.casefold())):
-            self.orders[named.casefold()] = replace(order, received=order.received + quantity)
+            self._keep(replace(order, received=order.received + quantity))
             return
         for order in self.open_orders:
             taken = min(quantity, order.outstanding)
-            self.orders[order.id.casefold()] = replace(order, received=order.received + taken)
+            self._keep(replace(order, received=order.received + taken))
             quantity -= taken
 
 
@@ -122,37 +138,48 @@ def movements(journal: JournalDatabase) -> list[PartEvent]:
     return journal.read(PartEvent) if journal.path.exists() else []
 
 
-def kit_events(journal: JournalDatabase) -> list[PartEvent | OrderEvent]:
-    """Every recorded change of stock or of an order, oldest first."""
-    orders = journal.read(OrderEvent) if journal.path.exists() else []
-    events: list[PartEvent | OrderEvent] = [*orders, *movements(journal)]
-    return sorted(events, key=lambda event: event.at)
+def kit_events(journal: JournalDatabase, parts: Iterable[Part]) -> Iterator[PartEvent | OrderEvent]:
+    """The changes of stock and of orders on which these parts' shelves depend, oldest first.
+
+    A count makes every earlier use irrelevant, so those are not read.
+    """
+    if not journal.path.exists():
+        return iter(())
+    counted_at = {each.part: each.at for each in journal.scan(PartEvent, PartEventKind.COUNTED)}
+    since = min((counted_at.get(part.name, 0.0) for part in parts), default=math.inf)
+    earlier = journal.scan(PartEvent, PartEventKind.RECEIVED, PartEventKind.COUNTED)
+    changes = chain(takewhile(lambda each: each.at < since, earlier), journal.scan(PartEvent, since=since))
+    return heapq.merge(journal.scan(OrderEvent), changes, key=lambda each: each.at)
+
+
+def count_kit_events(journal: JournalDatabase) -> int:
+    """A number that grows with every change of stock or of an order."""
+    counts = journal.counts() if journal.path.exists() else {}
+    return sum(counts.get(kind, 0) for kind in (*PartEvent.kinds(), *OrderEvent.kinds()))
 
 
 def replay(parts: Iterable[Part], events: Iterable[PartEvent | OrderEvent]) -> dict[str, ShelfRecord]:
     """Each part's shelf, by the part's name. After a part's first change of stock, `stock` is ignored."""
-    by_part = defaultdict(list)
+    unchanged = {part.name: part for part in parts}
+    shelves = {name: ShelfRecord(part.stock or 0, part.stock is not None) for name, part in unchanged.items()}
     for event in events:
-        by_part[event.part].append(event)
-    return {part.name: _replayed(part, by_part[part.name]) for part in parts}
-
-
-def _replayed(part: Part, events: list[PartEvent | OrderEvent]) -> ShelfRecord:
-    first = next((event for event in events if isinstance(event, PartEvent)), None)
-    if first is None:
-        shelf = ShelfRecord(part.stock or 0, part.stock is not None)
-    elif first.was_stated is None:
-        # The first release wrote 0 both for an empty shelf and for an unknown one.
-        shelf = ShelfRecord(first.stated, first.stated > 0 or part.stock == 0)
-    else:
-        shelf = ShelfRecord(first.stated, first.was_stated)
-    for event in events:
+        if (shelf := shelves.get(event.part)) is None:
+            continue
+        if isinstance(event, PartEvent) and (part := unchanged.pop(event.part, None)):
+            # The first release wrote 0 both for an empty shelf and for an unknown one.
+            seems_stated = event.stated > 0 or part.stock == 0
+            shelf.at_least = event.stated
+            shelf.exact = seems_stated if event.was_stated is None else event.was_stated
         shelf.apply(event)
-    return shelf
+    return shelves
+
+
+def read_shelves(journal: JournalDatabase, parts: Collection[Part]) -> dict[str, ShelfRecord]:
+    return replay(parts, kit_events(journal, parts))
 
 
 def read_shelf(journal: JournalDatabase, part: Part) -> ShelfRecord:
-    return replay([part], kit_events(journal))[part.name]
+    return read_shelves(journal, [part])[part.name]
 
 
 def on_hand(part: Part, events: Iterable[PartEvent]) -> int | None:

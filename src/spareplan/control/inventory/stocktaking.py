@@ -82,7 +82,7 @@ def take_stock(
 ) -> InventoryReport:
     """Set the stock against the plan and the week ahead. Without a snapshot, spare nodes are left out."""
     stated = {part.name: part for part in cluster.parts}
-    shelves = stock.replay(stated.values(), stock.kit_events(journal))
+    shelves = stock.read_shelves(journal, stated.values())
     fill_rate = cluster.main_pool.kit.fill_rate.value
     parts, orders, reorders, notes = [], [], [], []
     shortages: list[Shortage] = []

@@ -94,7 +94,7 @@ def handle_incident(
     if not 0 <= request.for_s <= LONGEST_SILENCE_S:
         raise InputError(f"a silence lasts at most {duration(LONGEST_SILENCE_S)}", hint="Give a shorter one.")
     incident = _find(incidents, request.incident)
-    earlier = read_handling(journal, incident.opened_at).get(incident.id, ())
+    earlier = read_handling(journal, [incident.id]).get(incident.id, ())
     about = f"the incident of {incident.subject}"
     if why := _why_needless(incident, handling_of(incident, earlier, now), request, now):
         return needless(f"Nothing changes: {about} {why}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from spareplan.control.inventory import stock
 from spareplan.control.manual.results import ChangeResult, needless, previewed
@@ -20,9 +21,7 @@ class _DryJournal(JournalDatabase):
 
     def add_rows(self, events: Iterable[EventRow], watches: Iterable[WatchSpan]) -> int:
         rows = list(events)
-        stored = self.events([row.kind for row in rows]) if rows and self.path.exists() else []
-        ids = {row.id for row in stored}
-        new = [row for row in rows if row.id not in ids]
+        new = self.unstored(rows) if self.path.exists() else rows
         self.added.extend(new)
         return len(new)
 
@@ -41,7 +40,7 @@ def preview_records(
     ]
     sentences = [f"This will be recorded: {dry.added[0].text}"]
     parts = [it for it in (cluster.parts if cluster else ()) if any(it.name == e.part for e in of_the_kit)]
-    for name, shelf in stock.replay(parts, [*stock.kit_events(journal), *of_the_kit]).items():
+    for name, shelf in stock.replay(parts, chain(stock.kit_events(journal, parts), of_the_kit)).items():
         held = f"{'' if shelf.exact else 'at least '}{shelf.at_least:,}"
         held = "an unknown number" if shelf.on_hand is None else held
         coming = sum(order.outstanding for order in shelf.open_orders)

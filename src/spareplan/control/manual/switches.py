@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from spareplan.control.attention import held_by_the_breaker
 from spareplan.control.attention_sources import is_watched, read_open_incidents
 from spareplan.control.manual.results import ChangeResult, needless, previewed
+from spareplan.control.remediation.history import last_reset
 from spareplan.fleet.snapshot import NodeState, Snapshot
 from spareplan.health.decisions.incidents import Incident
 from spareplan.health.drain_reasons import parse_drain_reason
@@ -49,11 +50,6 @@ def plan_reset(
     text = f"{by} reset the breaker, which no longer counts {counted}."
     event = BreakerResetEvent(text=text, drains=tuple(drains), nodes=nodes)
     return BreakerReset(True, False, f"{text} {effect}", len(nodes)), event
-
-
-def last_reset(journal: JournalDatabase) -> BreakerResetEvent | None:
-    rows = journal.events(BreakerResetEvent.kinds(), last=1) if journal.path.exists() else []
-    return BreakerResetEvent.from_row(rows[0]) if rows else None
 
 
 def reset_through_journal(

@@ -37,6 +37,7 @@ from spareplan.journal.events import (
     RepairEvent,
     RunEvent,
     RunEventKind,
+    with_author,
 )
 from spareplan.journal.paging import EventFilter
 from spareplan.placement.probation import PROBATION_S, Probation
@@ -250,7 +251,9 @@ def _entries(records: NodeRecords) -> Iterator[tuple[float, NodeEntry]]:
         yield entry(step.at, NodeEntryKind.ACTION, text, incident=step.incident, run=step.run)
     repairs: list[RepairEvent | PartEvent] = [*records.repairs, *records.parts]
     for work in repairs:
-        yield entry(work.at, NodeEntryKind.REPAIR, work.text, incident=work.incident or None)
+        yield entry(
+            work.at, NodeEntryKind.REPAIR, with_author(work.text, work.by), incident=work.incident or None
+        )
     for test, repeats in _without_repeated_passes(records):
         text = f"{test.kind.replace('-', ' ')}, {test.outcome}: {test.text}"
         text += f" It had passed {words.count(repeats, 'time')} in a row before." if repeats else ""

@@ -13,6 +13,7 @@ from spareplan.control.nodes.run_reports import read_reports
 from spareplan.engines.runs.history import Cause
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import GenerationEvent, RunEvent, RunEventKind
+from spareplan.journal.index import LinkRole
 from spareplan.journal.paging import EventFilter
 from spareplan.system.errors import InputError
 from spareplan.system.units import MINUTE
@@ -112,8 +113,14 @@ def _record(
 
 
 def read_stand_ins(journal: JournalDatabase, since: float) -> list[StandIn]:
-    """Those from this time on, in order of time."""
-    return list(_stand_ins(journal.read(RunEvent, *_ACTIONS, since=since))) if journal.path.exists() else []
+    """Those from this time on, in order of time. Only a move needs its run's losses and starts."""
+    if not journal.path.exists():
+        return []
+    actions = journal.read(RunEvent, RunEventKind.SWAP, RunEventKind.MOVE, since=since)
+    moved = {each.run for each in actions if each.kind is RunEventKind.MOVE}
+    of_moved = journal.about(RunEvent, LinkRole.JOB, moved, *_ACTIONS, since=since)
+    actions = [it for it in actions if it.run not in moved] + [it for it in of_moved if it.run in moved]
+    return sorted(_stand_ins(actions), key=lambda each: each.at)
 
 
 def _unmeasured(

@@ -9,6 +9,7 @@ from typing import TypeVar
 from spareplan.fleet.snapshot import Snapshot
 from spareplan.journal.database import JournalDatabase, JournalError
 from spareplan.journal.events import JournalEvent
+from spareplan.journal.index import LinkRole
 from spareplan.journal.paging import EventFilter
 from spareplan.spec.cluster import Cluster
 from spareplan.system.errors import InputError, quoted, suggest
@@ -70,5 +71,5 @@ def events_matching(journal: JournalDatabase, family: type[E], wanted: EventFilt
 
 
 def events_naming(journal: JournalDatabase, family: type[E], node: str, *kinds: str) -> list[E]:
-    """The events in whose subject or details the name occurs, which may be as a part of another name."""
-    return journal.read(family, *kinds, containing=node) if journal.path.exists() else []
+    """The events that are about the node or touch it, in any case of its name."""
+    return journal.about(family, LinkRole.NODE, [node], *kinds) if journal.path.exists() else []

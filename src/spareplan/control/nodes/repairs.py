@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import groupby
 
@@ -14,6 +14,7 @@ from spareplan.health.decisions.incidents import Incident, IncidentEvent, read_i
 from spareplan.health.findings import Action, Subject, SubjectKind
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import JournalEvent, NodeEvent, NodeEventKind, RepairEvent
+from spareplan.journal.index import LinkRole
 from spareplan.spec.cluster import Cluster
 from spareplan.system.errors import InputError, quoted
 from spareplan.system.units import DAY, WEEK
@@ -106,11 +107,14 @@ def record_repair(
     return RecordedRepair(subject, repair.incident or None, recorded, repair.text, taken, tuple(warnings))
 
 
-def repairs_by_incident(journal: JournalDatabase) -> dict[str, tuple[RepairEvent, ...]]:
+def repairs_by_incident(
+    journal: JournalDatabase, incidents: Iterable[str]
+) -> dict[str, tuple[RepairEvent, ...]]:
+    """The records of the incidents with these ids."""
     found = defaultdict(list)
-    for each in journal.read(RepairEvent) if journal.path.exists() else ():
+    for each in journal.about(RepairEvent, LinkRole.INCIDENT, incidents) if journal.path.exists() else ():
         found[each.incident].append(each)
-    return {incident: tuple(repairs) for incident, repairs in found.items() if incident}
+    return {incident: tuple(repairs) for incident, repairs in found.items()}
 
 
 def tickets_of(repairs: Sequence[RepairEvent]) -> tuple[str, ...]:
@@ -148,11 +152,11 @@ def _kit_part(cluster: Cluster | None, details: RepairDetails) -> Part | None:
 
 
 def _incident_with_id(journal: JournalDatabase, incident: str, node: str) -> Incident:
-    opened_at = incident.rpartition("/")[2]
-    found = read_incidents(events_naming(journal, IncidentEvent, opened_at)).get(incident)
-    if found is None:
+    event = journal.incident(IncidentEvent, incident) if journal.path.exists() else None
+    if event is None:
         hint = "`spareplan nodes show NODE --json` and the API give the ids."
         raise InputError(f"the journal has no incident {quoted(incident)}", hint=hint)
+    found = event.incident
     if node and found.subject != Subject(SubjectKind.NODE, node):
         raise InputError(f"that incident is of {found.subject}, not {node}", hint="Leave the node out.")
     return found

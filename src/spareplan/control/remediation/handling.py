@@ -14,6 +14,7 @@ from spareplan.health.decisions.incidents import Incident, IncidentStatus
 from spareplan.health.findings import Action
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import JournalEvent
+from spareplan.journal.index import LinkRole
 
 _HAS_NODES_OUT = (IncidentStatus.OUT, IncidentStatus.WAITING, IncidentStatus.RETURNING)
 
@@ -57,10 +58,10 @@ class Handling:
 UNHANDLED = Handling()
 
 
-def read_handling(journal: JournalDatabase, since: float) -> dict[str, tuple[HandlingEvent, ...]]:
-    """The events from this time on, by incident and oldest first."""
+def read_handling(journal: JournalDatabase, incidents: Iterable[str]) -> dict[str, tuple[HandlingEvent, ...]]:
+    """What was said of the incidents with these ids, by incident and oldest first."""
     found: dict[str, tuple[HandlingEvent, ...]] = {}
-    for each in journal.read(HandlingEvent, since=since) if journal.path.exists() else ():
+    for each in journal.about(HandlingEvent, LinkRole.INCIDENT, incidents) if journal.path.exists() else ():
         found[each.incident] = (*found.get(each.incident, ()), each)
     return found
 

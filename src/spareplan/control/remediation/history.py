@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import Counter
@@ -15,11 +16,13 @@ from spareplan.health.decisions.incidents import (
     Incident,
     IncidentEvent,
     IncidentStatus,
+    LastReturn,
     incident_event,
-    read_incidents,
 )
+from spareplan.health.findings import Subject, SubjectKind
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import BreakerResetEvent, JournalEvent
+from spareplan.journal.index import LinkRole
 from spareplan.journal.writer import Journal
 from spareplan.system.errors import InputError
 from spareplan.system.units import HOUR, MINUTE
@@ -84,10 +87,16 @@ class ResponseEvent(JournalEvent):
     """Those of the incident."""
 
 
+def last_reset(journal: JournalDatabase) -> BreakerResetEvent | None:
+    rows = journal.events(BreakerResetEvent.kinds(), last=1) if journal.path.exists() else []
+    return BreakerResetEvent.from_row(rows[0]) if rows else None
+
+
 class IncidentHistory:
     """The recent incidents and their actions, reloaded from the journal at each start.
 
-    Any thread may note an action.
+    It holds the open incidents, those that closed within `keep_s`, and a few numbers for each subject that
+    was ever repaired. Any thread may note an action.
     """
 
     def __init__(self, journal: Journal, log: Callable[[str], None], keep_s: float) -> None:
@@ -96,6 +105,8 @@ class IncidentHistory:
         self._records: dict[str, dict[tuple[str, str], ActionRecord]] = {}
         self._counts: Counter[tuple[str, str]] = Counter()
         self.incidents: dict[str, Incident] = {}
+        self.last_returns: dict[Subject, LastReturn] = {}
+        """Of the subjects whose last return to service is too old to be among the incidents."""
         self._new_figures: set[str] = set()
         self._figures_due: dict[str, tuple[float, float]] = {}
         self.done: set[str] = set()
@@ -185,16 +196,14 @@ class IncidentHistory:
             return dict(self._counts)
 
     def prune(self, now: float) -> None:
-        """Forget old closed incidents.
-
-        Each subject's last return to service stays, since it shows that any fault from before it was dealt
-        with.
-        """
+        """Forget old closed incidents, but for each subject's last return to service."""
         by_age = sorted(self.incidents.values(), key=lambda incident: incident.changed_at)
-        last = set({it.subject: it.id for it in by_age if it.status is IncidentStatus.RETURNED}.values())
-        self.incidents = {
-            it.id: it for it in by_age if not it.closed or it.id in last or now - it.changed_at < self._keep_s
-        }
+        self.incidents = {it.id: it for it in by_age if not it.closed or now - it.changed_at < self._keep_s}
+        for it in (it for it in by_age if it.status is IncidentStatus.RETURNED):
+            if it.id in self.incidents:
+                self.last_returns.pop(it.subject, None)
+            else:
+                self.last_returns[it.subject] = LastReturn(it.changed_at, it.rule, it.began_at)
         self._new_figures &= self.incidents.keys()
         self._figures_due = {id_: due for id_, due in self._figures_due.items() if id_ in self.incidents}
         with self._lock:
@@ -214,10 +223,18 @@ class IncidentHistory:
             self.done.add(key)
 
     def _load(self, journal: JournalDatabase) -> None:
-        self.incidents = read_incidents(journal.read(IncidentEvent))
-        for reset in journal.read(BreakerResetEvent):
+        closed_since = time.time() - self._keep_s
+        recent = journal.recent_incidents(IncidentEvent, closed_since)
+        self.incidents = {each.incident.id: each.incident for each in recent}
+        kinds = {kind.value: kind for kind in SubjectKind}
+        self.last_returns = {
+            Subject(kinds[kind], name): LastReturn(at, sys.intern(str(rule)), began_at)
+            for kind, name, at, rule, began_at in journal.latest_returns()
+            if at < closed_since and kind in kinds
+        }
+        if reset := last_reset(journal):
             self.excused = frozenset(reset.drains)
-        for each in journal.read(ResponseEvent):
+        for each in journal.about(ResponseEvent, LinkRole.RESPONSE, self.incidents):
             self._add(
                 each.step_key,
                 ActionRecord(each.at, each.step, each.outcome, each.text, each.incident),

@@ -100,6 +100,7 @@ class RemediationLoop:
         if now - self._tidied_at > HOUR:
             self._history.prune(now)
             self._executor.prune()
+            self._notifier.prune()
             self._tidied_at = now
 
     def _situation(self, observation: HealthObservation, now: float, *, fresh: bool) -> DecisionInputs:
@@ -120,6 +121,7 @@ class RemediationLoop:
             fresh=fresh,
             racks_of=self._settings.racks_of,
             incidents=list(self._history.incidents.values()),
+            last_returns=self._history.last_returns,
             done=self._history.done,
             outcomes=self._executor.outcomes,
             booted_at=self._settings.boot_times() | dict(observation.booted_at),

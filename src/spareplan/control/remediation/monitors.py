@@ -145,7 +145,7 @@ class InventoryMonitor:
 
         journal = self._state.journal.database
         up = snapshot and (len(snapshot.nodes), sum(node.state is NodeState.UP for node in snapshot.nodes))
-        state = (up, len(stock.kit_events(journal)), time.time() // HOUR)
+        state = (up, stock.count_kit_events(journal), time.time() // HOUR)
         if state != self._last[0]:
             self._plan = self._plan or make_plan(self._cluster)
             self._last = state, take_stock(self._cluster, self._plan, journal, snapshot, utc_today())

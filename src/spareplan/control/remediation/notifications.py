@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -159,6 +159,13 @@ class NotificationSender:
         if self._receiver.is_alertmanager:
             self._firing[message.incident.id] = message
 
+    def keep_only(self, incidents: Container[str]) -> None:
+        """Drop the messages of every other incident."""
+        with self._changed:
+            for messages in (self._waiting, self._firing):
+                for incident in [each for each in messages if each not in incidents]:
+                    del messages[incident]
+
     def holds(self, incident: str) -> bool:
         return incident in self._waiting
 
@@ -229,6 +236,13 @@ class Notifier:
     @property
     def unsent(self) -> int:
         return len(self._under_way)
+
+    def prune(self) -> None:
+        """Give up on incidents that the history has forgotten, so that a dead receiver's backlog ends."""
+        known = self._history.incidents
+        self._under_way = {key: it for key, it in self._under_way.items() if it.incident.id in known}
+        for sender in self._senders:
+            sender.keep_only(known)
 
     def post(self, messages: Iterable[Notification]) -> None:
         for message in messages if self._senders else ():

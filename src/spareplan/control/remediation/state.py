@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 from spareplan.control.inventory import orders, stock
 from spareplan.control.inventory.report import InventoryReport
-from spareplan.control.manual.switches import BreakerReset, last_reset, plan_reset
+from spareplan.control.manual.switches import BreakerReset, plan_reset
 from spareplan.control.nodes.lookup import no_such_node, resolve_node
 from spareplan.control.nodes.repairs import RecordedRepair, RepairDetails, record_repair, repairs_by_incident
 from spareplan.control.nodes.run_reports import RunReportStore
 from spareplan.control.remediation.handling import HandlingEvent, read_handling
-from spareplan.control.remediation.history import ActionRecord, IncidentTimeline
+from spareplan.control.remediation.history import ActionRecord, IncidentTimeline, last_reset
 from spareplan.engines import capabilities_of
 from spareplan.engines.scheduler import ClusterObservation
 from spareplan.engines.switches import PauseFile, PauseSwitch, SilenceFile, SilenceStore
@@ -215,8 +215,7 @@ class ServeState:
     def read_manual_changes(self) -> None:
         """Publish what people have said of incidents, and take in a reset that a command has journalled."""
         with self._reading_changes:
-            opened_at = (timeline.incident.opened_at for timeline in self._known.timelines)
-            handling = read_handling(self.journal.database, min(opened_at, default=0))
+            handling = read_handling(self.journal.database, self._incident_ids())
             if handling != self._known.handling:
                 self.publish(handling=handling)
                 self.wake.set()
@@ -289,7 +288,10 @@ class ServeState:
 
     def read_repairs(self) -> None:
         """Publish the recorded repairs, with those that `nodes record` wrote from another process."""
-        self.publish(repairs=repairs_by_incident(self.journal.database))
+        self.publish(repairs=repairs_by_incident(self.journal.database, self._incident_ids()))
+
+    def _incident_ids(self) -> list[str]:
+        return [timeline.incident.id for timeline in self._known.timelines]
 
     def cluster_of_the_kit(self) -> Cluster:
         if self.cluster is None:

@@ -18,7 +18,6 @@ from spareplan.fleet.snapshot import NodeState
 from spareplan.journal.events import (
     NAMING_THE_FOLDER,
     GenerationEvent,
-    NodeEventKind,
     NodeTestOutcome,
     RunEvent,
     RunEventKind,
@@ -155,7 +154,6 @@ class RunRecorder:
 def _out_of_service(journal: Journal) -> set[str]:
     """Outages that an earlier supervisor left open. A journal that cannot be read holds up no run."""
     try:
-        latest = journal.database.latest_of_each_node()
-        return {each.node for each in latest if each.kind is NodeEventKind.DOWN}
+        return {each.node for each in journal.database.latest_of_nodes_down()}
     except InputError:
         return set()

@@ -72,10 +72,12 @@ class DecisionContext:
 
     def _is_old(self, event: Finding) -> bool:
         """Whether a repair or a boot has answered it, or it is only the noise of links coming up."""
-        repairs = self.returned.get(event.subject, ())
+        repairs = [it.changed_at for it in self.returned.get(event.subject, ())]
+        if last := self.inputs.last_returns.get(event.subject):
+            repairs.append(last.at)
         if event.since is None:
             return bool(repairs)
-        if any(event.since <= repair.changed_at for repair in repairs):
+        if any(event.since <= repaired_at for repaired_at in repairs):
             return event.action is not Action.NONE
         booted_at = (
             self.inputs.booted_at.get(event.subject.name) if event.subject.kind is SubjectKind.NODE else None

@@ -66,6 +66,18 @@ class Incident:
         return self.status in (IncidentStatus.RETURNED, IncidentStatus.CLEARED)
 
 
+@dataclass(frozen=True, slots=True)
+class LastReturn:
+    """What still matters of a subject's last repaired incident, however long ago it ended.
+
+    A fault from before it was dealt with, and so were the echoes of its cause on other nodes.
+    """
+
+    at: float
+    rule: str
+    began_at: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class IncidentEvent(JournalEvent):
     """One revision of an incident, in the journal."""

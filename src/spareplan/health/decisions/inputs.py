@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from spareplan.fleet.snapshot import Snapshot
-from spareplan.health.decisions.incidents import Incident
+from spareplan.health.decisions.incidents import Incident, LastReturn
 from spareplan.health.decisions.steps import RepairCommand
 from spareplan.health.findings import Finding, Subject
 from spareplan.system.units import MINUTE, WEEK
@@ -62,7 +62,9 @@ class DecisionInputs:
     racks_of: Mapping[Subject, Collection[str]] = field(default_factory=dict)
     """The racks that hang on each CDU and UPS."""
     incidents: Collection[Incident] = ()
-    """The open ones, those closed within the policy's `returns_within_s`, and each subject's last return."""
+    """The open ones, and those closed within the policy's `returns_within_s`."""
+    last_returns: Mapping[Subject, LastReturn] = field(default_factory=dict)
+    """Of the subjects whose last return to service is too old to be among the incidents."""
     done: Container[str] = frozenset()
     """The keys of steps that were carried out."""
     outcomes: Mapping[str, CommandOutcome] = field(default_factory=dict)

@@ -88,6 +88,9 @@ class NodeDecisions:
 
     def _drop_echoes(self) -> None:
         """One failed NVLink is logged across its rack. Those who only saw it are witnesses, not suspects."""
+        rules = self._context.rules
+        if not any(rules[it.rule].echo for faults in self._faults.values() for it in faults):
+            return
         causes = self._causes()
         for node, faults in list(self._faults.items()):
             for cause in causes.get(self._context.nodes[node].rack, ()):
@@ -104,6 +107,7 @@ class NodeDecisions:
         seen = [(it.subject, it.rule, it.since, False) for faults in self._faults.values() for it in faults]
         seen += [(it.subject, it.rule, it.since, True) for it in context.inputs.findings if it.event]
         seen += [(it.subject, it.rule, it.began_at, it.closed) for it in context.inputs.incidents]
+        seen += [(subject, it.rule, it.began_at, True) for subject, it in context.inputs.last_returns.items()]
         seen += [(it.subject, it.rule, it.opened_at, False) for it in self._ours.values()]
         spreading = {name for name, rule in context.rules.by_name.items() if rule.spreads}
         causes: dict[str, list[_Cause]] = {}
