@@ -5,7 +5,7 @@ from pathlib import Path
 
 import spareplan
 from tests.labs.chromium import offline_browser
-from tests.web import scenes
+from tests.web import past, scenes
 
 ROOT = Path(__file__).resolve().parent.parent
 IMAGES = ROOT / "docs" / "images"
@@ -44,7 +44,22 @@ def dashboard(browser, folder: Path) -> None:
         page.screenshot(path=IMAGES / "dashboard.png")
 
 
+def run(browser, folder: Path) -> None:
+    with (
+        scenes.controller(folder, scenes.cluster_file(folder)) as live,
+        scenes.served(live, controls=past.engine_controls(folder)) as server,
+        browser.new_context(viewport={"width": 1200, "height": 1010}) as context,
+    ):
+        context.route(lambda url: not url.startswith(server.url), lambda request: request.abort())
+        generated = past.a_finished_run(folder / "runs", live.journal.database)
+        page = context.new_page()
+        page.goto(f"{server.url}/runs/{generated.spec().id}")
+        page.locator("#timeline").wait_for()
+        page.screenshot(path=IMAGES / "run.png")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, offline_browser() as offline:
         report(offline.browser, Path(scratch))
         dashboard(offline.browser, Path(scratch))
+        run(offline.browser, Path(scratch))
