@@ -14,8 +14,8 @@ RACKS = 128
 
 def report(browser, folder: Path) -> None:
     written = spareplan.write_plan(spareplan.plan(ROOT / "examples" / "nvl72.yaml"), folder / "plan")
-    # As large as the dashboard's picture, so that the two stand level.
-    view = {"width": 900, "height": 560}
+    # All three pictures are 1200 by 1000, so that they stand level.
+    view = {"width": 900, "height": 750}
     with browser.new_context(viewport=view, device_scale_factor=4 / 3, offline=True) as context:
         page = context.new_page()
         page.goto(written.as_uri())
@@ -28,7 +28,7 @@ def dashboard(browser, folder: Path) -> None:
     with (
         scenes.controller(folder, file) as live,
         scenes.served(live) as server,
-        browser.new_context(viewport={"width": 1200, "height": 747}) as context,
+        browser.new_context(viewport={"width": 1440, "height": 1200}, device_scale_factor=5 / 6) as context,
     ):
         context.route(lambda url: not url.startswith(server.url), lambda request: request.abort())
         page = context.new_page()
@@ -48,7 +48,7 @@ def run(browser, folder: Path) -> None:
     with (
         scenes.controller(folder, scenes.cluster_file(folder)) as live,
         scenes.served(live, controls=past.engine_controls(folder)) as server,
-        browser.new_context(viewport={"width": 1200, "height": 1010}) as context,
+        browser.new_context(viewport={"width": 1200, "height": 1000}) as context,
     ):
         context.route(lambda url: not url.startswith(server.url), lambda request: request.abort())
         generated = past.a_finished_run(folder / "runs", live.journal.database)

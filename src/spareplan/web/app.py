@@ -117,7 +117,7 @@ async def _error(frame: PageFrame, request: Request, error: Exception) -> Respon
     (status, text), path = _explained(error), request.scope["path"]
     from_a_browser = status == 404 and "text/html" in request.headers.get("accept", "")
     if is_page(path) or (from_a_browser and not path.startswith("/api/")):
-        return await asyncio.to_thread(frame.error, request, status, text)
+        return await asyncio.to_thread(frame.error, request, status, text.removeprefix("query."))
     return json_response(ErrorBody(text), status)
 
 

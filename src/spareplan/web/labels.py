@@ -9,9 +9,6 @@ _WORDS = {
     "node-lost": "Node lost",
     "renewal": "Nodes renewed",
     "slow": "Slow steps",
-    # What an incident calls for.
-    "restart-job": "Job restart",
-    "record": "Notice",
     # The entries of a node's history.
     "stand-in": "Stand-in",
     "unverified": "Unverified report",
