@@ -1,4 +1,7 @@
-"""From a fault to the checkpoint signal on real Slurm (as root), and a storm of alerts through `serve`."""
+"""From a fault to the checkpoint signal on real Slurm (as root), and a storm of alerts through `serve`.
+
+With the argument `storm`, only the storm, which needs no root.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +19,19 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from spareplan.engines.simulator import even_racks  # noqa: E402
+from spareplan.system.units import HOUR, WEEK  # noqa: E402
 from tests.control.remediation.serving import TOKEN, Serve, alert  # noqa: E402
 from tests.control.remediation.units import UnitInTheLab  # noqa: E402
 from tests.control.supervisor.stages import LocalStage, SlurmStage  # noqa: E402
+from tests.journal.generated_journal import busy_site  # noqa: E402
+from tests.journal.old_journals import write_as_the_first_release  # noqa: E402
 from tests.labs.facility import UNIT  # noqa: E402
 from tests.labs.slurm import slurm_lab  # noqa: E402
 
-TRIALS, TARGET_S = 5, 2.0
+TRIALS, TARGET_S, PAGE_TARGET_S = 5, 2.0, 1.0
 RACKS, ALERTS, A_POST, NODES_HIT, BREAKER = 128, 10_000, 100, 500, 231
+EARLIER_INCIDENTS = 2000
+"""Those of the week before the storm, which `serve` holds and shows too."""
 RUN = "--slices 1 --slice 4 --spares 0 --resumable --checkpoint-signal USR1"
 BATCH = "trap 'touch asked-batch' USR1; touch started; while :; do sleep 3600 & wait; done"
 PUSH = """
@@ -90,6 +98,8 @@ def storm(stage: LocalStage) -> bool:
     """Too few nodes are hit to pass for a common cause, so only the breaker stands in the way."""
     stage.racks.lay_out(topology := even_racks(RACKS, 18))
     nodes = [node for rack in topology.racks for node in rack.nodes][-NODES_HIT:]
+    history = busy_site(nodes, EARLIER_INCIDENTS, time.time() - WEEK, time.time() - HOUR)
+    write_as_the_first_release(stage.journal_path, history).add()
     run = stage.run(RUN)
     facility = {"cdus": [{"name": "cdu1", "racks": run.working()[0].rack}]}
     sections = {"cluster": {"racks": RACKS, "nodes_per_rack": 18, "engine": "local"}}
@@ -131,16 +141,16 @@ def storm(stage: LocalStage) -> bool:
     print(f"  Drained: {out}, within {drained_s:.1f} s (target: the breaker's {BREAKER})")
     print(
         f"  The page meanwhile: median {statistics.median(pages):.2f} s, worst {max(pages):.2f} s "
-        f"of {len(pages)} (target: under {TARGET_S:g} s)"
+        f"of {len(pages)} (target: under {PAGE_TARGET_S:g} s)"
     )
     print(
         f"  A cooling alert in its midst to the signal: {saved.result():.2f} s (target: under {TARGET_S:g} s)"
     )
-    return out == BREAKER and max(*pages, saved.result()) < TARGET_S
+    return out == BREAKER and max(pages) < PAGE_TARGET_S and saved.result() < TARGET_S
 
 
 def main() -> int:
-    met = on_slurm()
+    met = sys.argv[1:] == ["storm"] or on_slurm()
     with tempfile.TemporaryDirectory() as folder:
         stage = LocalStage(Path(folder))
         try:

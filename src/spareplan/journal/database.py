@@ -43,7 +43,7 @@ _TABLES = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {VERSION}",
 )
-_ADD_EVENT = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)"
+_ROWS_A_STATEMENT = 150
 _GROW_WATCH = (
     "INSERT INTO watches VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
     "SET last_at = max(last_at, excluded.last_at), nodes = max(nodes, excluded.nodes)"
@@ -89,10 +89,10 @@ class JournalDatabase:
                         connection.execute(statement)
                 if not index.is_built(connection):
                     index.build(connection)
-                added = connection.executemany(_ADD_EVENT, rows).rowcount
+                added = _insert(connection, rows)
                 connection.executemany(_GROW_WATCH, [(w.id, w.first_at, w.last_at, w.nodes) for w in watches])
                 connection.execute("COMMIT")
-        return max(added, 0)
+        return added
 
     def lacks_index(self) -> bool:
         """Whether an earlier release wrote all of it, so that the next write has to index it first."""
@@ -264,6 +264,20 @@ class JournalDatabase:
                 path=self.path,
                 hint="Check the path, its rights and free space. A journal belongs on a local disk.",
             ) from error
+
+
+def _insert(connection: sqlite3.Connection, rows: Sequence[tuple[object, ...]]) -> int:
+    """Add the rows that are new, many in each statement.
+
+    After every statement the thread waits its turn at Python's lock, which in a busy `serve` takes 5 ms, and
+    the journal is locked meanwhile.
+    """
+    added = 0
+    for first in range(0, len(rows), _ROWS_A_STATEMENT):
+        some = rows[first : first + _ROWS_A_STATEMENT]
+        statement = f"INSERT OR IGNORE INTO events VALUES {', '.join(['(?, ?, ?, ?, ?, ?)'] * len(some))}"
+        added += connection.execute(statement, [value for row in some for value in row]).rowcount
+    return added
 
 
 def _storable(text: str) -> str:
