@@ -26,7 +26,7 @@ from tests.control.supervisor.stages import LocalStage  # noqa: E402
 from tests.journal.generated_journal import busy_site, fault, revisions  # noqa: E402
 from tests.journal.old_journals import stored, write_as_the_first_release  # noqa: E402
 
-RACKS, INCIDENTS_A_YEAR, STARTS, SETTLES_S = 256, 100_000, 3, 35
+RACKS, INCIDENTS_A_YEAR, STARTS, SETTLES_S = 256, 100_000, 3, 32
 TARGET_S, MOST_GROWTH = 3.0, 1.1
 PART = {
     "name": "gpu",
