@@ -48,7 +48,7 @@ def demo(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Train a small job through five faults, on this machine, in about a minute.
+    """Train a small job through eight faults, on this machine, in about a minute.
 
     It needs no cluster, GPU, PyTorch or root. Exit 1 means that the weights differ from an unbroken run's, or
     that an act failed.
@@ -84,6 +84,9 @@ class _Narrator:
 
     def show_text(self, text: str) -> None:
         self.write("\n".join(self._wrapped(text)))
+
+    def show_output(self, output: str) -> None:
+        self.write("\n".join(f"   {printable(line)}".rstrip() for line in output.splitlines()))
 
     def end_scenario(self) -> None:
         if self.interactive:

@@ -9,7 +9,7 @@ workloads:
     nodes: 3
     slice: 3
     spares: 1
-    checkpoint: {size: 50kB, interval: 2s, stall: 5ms, persist: 10ms}
+    checkpoint: {size: 50kB, interval: 1s, stall: 5ms, persist: 10ms}
 storage:
   shared: {stores: harbour/store}
   remote: {stores: ridge/store, every: 2s}

@@ -10,7 +10,7 @@ from spareplan.demo import results, scenarios
 from spareplan.demo.cleanup import scratch_folder
 from spareplan.demo.cooling import CoolingUnits
 from spareplan.demo.results import DemoReporter, GameDay, WeightsComparison
-from spareplan.demo.sites import DemoSites
+from spareplan.demo.sites import DemoSites, review_folder
 from spareplan.system.errors import InputError
 
 _SCENARIOS = (
@@ -19,6 +19,9 @@ _SCENARIOS = (
     ("node-swap", "A node fails", scenarios.fail_node),
     ("defrag", "A big job is blocked", scenarios.defragment),
     ("cooling", "A cooling unit loses pressure", scenarios.drop_pressure),
+    ("hang", "A rank hangs", scenarios.hang_rank),
+    ("bad-node", "A node goes bad, and stays up", scenarios.spoil_node),
+    ("torn-save", "A save is torn", scenarios.tear_save),
     ("corrupt-checkpoint", "The newest checkpoint is corrupt", scenarios.corrupt_checkpoint),
     ("lose-site", "The site is lost", scenarios.lose_site),
     ("audit", "Write the audit", scenarios.audit),
@@ -38,6 +41,7 @@ def run_game_day(reporter: DemoReporter, out: Path | None, *, dashboard: bool = 
         sites.run_scenario(
             "compare", "Compare with an unbroken run", lambda it: compared.append(scenarios.run_unbroken(it))
         )
+        sites.run_scenario("account", "The run's account", scenarios.show_account)
     return GameDay(
         weights=compared[0],
         events=tuple(sites.events),
@@ -45,4 +49,5 @@ def run_game_day(reporter: DemoReporter, out: Path | None, *, dashboard: bool = 
         report=out / "plan" / "report.html",
         audit=out / "audit" / "audit.html",
         logs=out / results.LOGS,
+        account=review_folder(out / results.RUN),
     )

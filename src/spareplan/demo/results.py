@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from spareplan.control.supervisor.overview import RunReview
 from spareplan.system.errors import InputError
 
 LOGS = "logs"
+RUN = "run"
+"""Among the results, the copy of the folder of the primary's run."""
 
 
 class DemoReporter(Protocol):
@@ -25,6 +28,9 @@ class DemoReporter(Protocol):
 
     def show_text(self, text: str) -> None:
         """Show a sentence or two on what has happened."""
+
+    def show_output(self, output: str) -> None:
+        """Show a command's own output, line for line."""
 
     def end_scenario(self) -> None:
         """Pause after a scenario. The job trains on until this returns."""
@@ -80,6 +86,8 @@ class GameDay:
     report: Path
     audit: Path
     logs: Path
+    account: RunReview
+    """Of the run at the primary, as `runs show` gives it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "weights_match", self.weights.match)

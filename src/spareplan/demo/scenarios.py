@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import hashlib
+import shlex
 import shutil
 import signal
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from spareplan.checkpoints.keeping.workspace import Workspace
+from spareplan.checkpoints.scanning.cache import ScanCache
+from spareplan.checkpoints.verdict import CheckpointStatus
 from spareplan.control.remediation.history import ActionOutcome, ResponseEvent
+from spareplan.control.supervisor.account import InterruptionAccount
+from spareplan.control.supervisor.hangs import LEAST_QUIET_S
+from spareplan.control.supervisor.overview import RunReview
+from spareplan.demo import faults, verdicts
 from spareplan.demo.cooling import USUAL_KPA
-from spareplan.demo.results import MeasuredRecovery, WeightsComparison
+from spareplan.demo.results import RUN, MeasuredRecovery, WeightsComparison
 from spareplan.demo.shell import PYTHON, SiteShell
-from spareplan.demo.sites import JOB, DemoSites, describe_recovery, recovery_between
-from spareplan.demo.train import MODEL, PARAMETERS
+from spareplan.demo.sites import JOB, DemoSites, describe_recovery, recovery_between, review_folder
+from spareplan.demo.train import MODEL, PARAMETERS, data_file, highest_step, read_data
 from spareplan.engines import open_simulator
-from spareplan.engines.agent.processes import signal_all, started_with
+from spareplan.engines.agent.processes import signal_all
+from spareplan.engines.runs.history import Cause
 from spareplan.formats import hostlist
 from spareplan.health.rules.loading import load_rules
 from spareplan.journal.database import JournalDatabase
@@ -28,6 +37,10 @@ RANKS, SPARES = 3, 1
 TRAIN = f"{PYTHON.name} train.py"
 _RACK, _HALF_RACK = 8, 4
 _LOW_KPA = 20.0
+_CAUSES = (Cause.NODE_LOST, Cause.DEFRAGMENTATION, Cause.DRAIN, Cause.HANG, Cause.BAD_NODE, Cause.CRASH)
+_HANG_AFTER_S = 4
+_QUOTA_BYTES = 10_000
+"""Less than a checkpoint's first file."""
 _IDLE = "sleep 365d"
 """The other jobs only hold nodes."""
 
@@ -55,6 +68,7 @@ def train(sites: DemoSites) -> None:
     harbour.start(
         JOB,
         f"run --name {JOB} --slice {RANKS} --spares {SPARES} --resumable --checkpoint-signal USR1 "
+        f"--checkpoints harbour/checkpoints --hang-after {_HANG_AFTER_S}s "
         f"--runs-dir harbour/{JOB} -- {TRAIN} harbour/checkpoints",
     )
     harbour.start(
@@ -143,46 +157,126 @@ def drop_pressure(sites: DemoSites) -> MeasuredRecovery:
     return recovery
 
 
-def corrupt_checkpoint(sites: DemoSites) -> MeasuredRecovery:
-    """Corrupt the newest checkpoint and crash the job, which must resume from the one before.
-
-    Rank 0 is frozen meanwhile, or its next save would hide the damage.
-    """
-    harbour = sites.harbour
-    first_rank = started_with({"SPAREPLAN_RUN": sites.running(JOB, RANKS + SPARES).id, "RANK": 0})
-    harbour.until("a checkpoint", lambda: sites.attempts()[-1].saves)
-    signal_all(first_rank, signal.SIGSTOP)
-    harbour.until("rank 0 to hang", lambda: all(map(_is_frozen, first_rank)))
-    before, folder = sites.attempts()[-1], sites.scratch / "harbour" / "checkpoints"
-    newest = max(int(path.name.removeprefix("step-")) for path in folder.glob("step-*"))
-    harbour.until("the newest checkpoint to be hashed and copied", lambda: sites.copied(newest))
-    flip_bit(folder / f"step-{newest}" / MODEL)
-    sites.tell(f"Rank 0 hangs, and the last bit of one weight flips in step-{newest}.")
-    scanned = harbour.run_json("scan", "ckpt scan harbour/checkpoints")
-    (verdict,) = (each for each in scanned["checkpoints"] if each["step"] == newest)
-    if verdict["status"] != "corrupt":
-        raise SpareplanError(f"the scan missed the flipped bit, and calls step-{newest} {verdict['status']}")
-    sites.tell(f"{verdict['name']} is {verdict['status']}: {verdict['reason']}.")
-    signal_all(first_rank, signal.SIGKILL)
-    recovery = sites.resumed(before)
-    if recovery.resumed_from_step >= newest:
-        raise SpareplanError(f"{JOB} resumed from the corrupt checkpoint, step-{newest}")
+def hang_rank(sites: DemoSites) -> MeasuredRecovery:
+    """Stall one rank's read of its data, and wait until the supervisor has found it and restarted the job."""
+    run, rank = sites.recovered(), RANKS - 1
+    before, data = sites.attempts()[-1], data_file(sites.checkpoints, str(run.nodes[rank]))
+    with faults.stalled_read(data, lambda is_stuck: sites.harbour.until(f"rank {rank} to hang", is_stuck)):
+        sites.tell(
+            f"A read from the disk of {run.nodes[rank]} never returns, and the others wait for rank {rank}. "
+            f"Nothing crashes. The supervisor waits {_HANG_AFTER_S} s here, and at least "
+            f"{words.duration(LEAST_QUIET_S)} by default."
+        )
+        recovery = sites.resumed(before)
+    hang = verdicts.interruption_by(Cause.HANG, _interruptions_since(run, sites))
+    verdicts.check_hang(hang, sites.review().stacks, rank, read_data.__name__)
     sites.tell(
-        f"Rank 0 crashed, and the supervisor started the job again. It took the newest good checkpoint, "
-        f"step-{recovery.resumed_from_step}."
+        f"It read every rank's stacks, found rank {rank} alone in {read_data.__name__}(), and restarted "
+        f"the job from step {recovery.resumed_from_step}."
     )
     sites.tell(describe_recovery(recovery))
     return recovery
 
 
+def spoil_node(sites: DemoSites) -> MeasuredRecovery:
+    """Damage the data on one node's disk, and wait until the supervisor has blamed and replaced that node."""
+    sites.running(JOB, RANKS + SPARES)
+    run, rank = sites.recovered(), 1
+    before, node = sites.attempts()[-1], str(run.nodes[rank])
+    faults.flip_bit(data_file(sites.checkpoints, node))
+    sites.tell(
+        f"The disk of {node} returns wrong data from now on. The scheduler still calls the node sound."
+    )
+    recovery = sites.resumed(before)
+    stops, after = _interruptions_since(run, sites), sites.review()
+    blamed = verdicts.interruption_by(Cause.BAD_NODE, stops)
+    verdicts.check_bad_node(node, [each.node for each in after.excluded], after.nodes)
+    sites.tell(f'The job crashed {words.count(len(stops), "time")}. The supervisor said: "{blamed.evidence}"')
+    sites.tell(
+        f"{after.nodes[rank]} took rank {rank}, and all resumed from step {recovery.resumed_from_step}."
+    )
+    sites.tell(describe_recovery(recovery))
+    return recovery
+
+
+def tear_save(sites: DemoSites) -> MeasuredRecovery:
+    """Make rank 0 crash in the middle of a save, which the trainer by itself would try to resume from."""
+    sites.recovered()
+    before = sites.attempts()[-1]
+    for pid in sites.harbour.until("rank 0", lambda: sites.processes_of(0)):
+        faults.limit_file_size(pid, _QUOTA_BYTES)
+    sites.tell(f"Rank 0 runs out of quota {_QUOTA_BYTES:,} bytes into its next save, and crashes.")
+    recovery = sites.resumed(before)
+    torn = recovery.resumed_from_step + recovery.lost_steps
+    reason = verdicts.check_set_aside(sites.supervisor_log(), torn, CheckpointStatus.INCOMPLETE, recovery)
+    sites.tell(
+        f"The trainer takes its highest folder, which would be step-{torn}. The run moved that aside first "
+        f"({reason}), so the job resumed from step {recovery.resumed_from_step}."
+    )
+    sites.tell(describe_recovery(recovery))
+    return recovery
+
+
+def corrupt_checkpoint(sites: DemoSites) -> MeasuredRecovery:
+    """Corrupt the newest checkpoint and crash the job, which must resume from the one before."""
+    first_rank, newest = sites.harbour.until("a checkpoint to corrupt", lambda: _freeze_after_save(sites))
+    before = sites.attempts()[-1]
+    faults.flip_bit(sites.checkpoints / f"step-{newest}" / MODEL)
+    signal_all(first_rank, signal.SIGKILL)
+    sites.tell(f"The last bit of one weight flips in step-{newest}, and rank 0 is killed.")
+    recovery = sites.resumed(before)
+    reason = verdicts.check_set_aside(sites.supervisor_log(), newest, CheckpointStatus.CORRUPT, recovery)
+    sites.tell(
+        f"The run found that step-{newest} is corrupt ({reason}), and moved it aside. The job resumed from "
+        f"step {recovery.resumed_from_step}."
+    )
+    sites.tell(describe_recovery(recovery))
+    return recovery
+
+
+def _freeze_after_save(sites: DemoSites) -> tuple[list[int], int] | None:
+    """Freeze rank 0, whose next save would hide any damage, and wait until its last is hashed and copied.
+
+    Returns its processes and that save's step. It returns None if the supervisor took the wait for a hang, as
+    it does on a slow machine, or when rank 0 froze in the middle of a save.
+    """
+    harbour, folder = sites.harbour, sites.checkpoints
+    sites.recovered()
+    first_rank, hashes = sites.processes_of(0), ScanCache.of(folder, Workspace(folder).path)
+
+    def has_gone() -> bool:
+        return not first_rank or sites.processes_of(0) != first_rank
+
+    def is_protected() -> bool:
+        record = hashes.load().records.get(f"step-{newest}")
+        return record is not None and record.was_sound and sites.copied(newest)
+
+    signal_all(first_rank, signal.SIGSTOP)
+    harbour.until("rank 0 to stop", lambda: has_gone() or all(map(faults.is_frozen, first_rank)))
+    newest = highest_step(folder)
+    harbour.until("the newest checkpoint to be hashed and copied", lambda: has_gone() or is_protected())
+    return None if has_gone() else (first_rank, newest)
+
+
+def _interruptions_since(earlier: RunReview, sites: DemoSites) -> tuple[InterruptionAccount, ...]:
+    """The run's interruptions since an earlier look at it, once it has recovered from them."""
+
+    def look() -> tuple[InterruptionAccount, ...]:
+        return sites.recovered().interruptions[len(earlier.interruptions) :]
+
+    return sites.harbour.until("the run to record its interruption", look)
+
+
 def lose_site(sites: DemoSites) -> MeasuredRecovery:
     """Kill and delete the primary site, and fail over to the standby."""
     harbour, ridge = sites.harbour, sites.ridge
+    sites.recovered()
     saves = harbour.until("two checkpoints", lambda: sites.attempts()[-1].saves[1:])
     harbour.until("a checkpoint at the standby", lambda: sites.copied(saves[0].step))
     lost_at, killed = datetime.now(UTC), harbour.kill_everything()
     before = sites.attempts()[-1]
     sites.cooling.close()
+    shutil.copytree(sites.run_folder, sites.out / RUN, ignore=shutil.ignore_patterns("private"))
     shutil.rmtree(sites.scratch / harbour.site)
     sites.tell(f"All {killed} processes of harbour are killed, and its folder and its store are deleted.")
     sites.active = ridge
@@ -201,17 +295,6 @@ def lose_site(sites: DemoSites) -> MeasuredRecovery:
     return recovery
 
 
-def flip_bit(path: Path) -> None:
-    """Flip the lowest bit of the last weight.
-
-    The file stays well formed, so only a recorded hash can tell.
-    """
-    with path.open("r+b") as file:
-        content = file.read()
-        file.seek(len(content) - 4)
-        file.write(bytes([content[-4] ^ 1]))
-
-
 def _done_at(shell: SiteShell, step: str) -> float:
     """When `serve` first took this step."""
     journal = JournalDatabase(journal_path(shell.state, rehearsal=True))
@@ -221,10 +304,6 @@ def _done_at(shell: SiteShell, step: str) -> float:
         return [it.at for it in responses if (it.step, it.outcome) == (step, ActionOutcome.DONE)]
 
     return shell.until(f"the {step} to be recorded", look)[0]
-
-
-def _is_frozen(pid: int) -> bool:
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"T"
 
 
 def audit(sites: DemoSites) -> None:
@@ -256,6 +335,19 @@ def run_unbroken(sites: DemoSites) -> WeightsComparison:
     sites.tell(f"{compared.unbroken_sha256[:32]}…  unbroken")
     sites.tell(f"All {PARAMETERS:,} weights match, bit for bit." if compared.match else "THE WEIGHTS DIFFER.")
     return compared
+
+
+def show_account(sites: DemoSites) -> None:
+    """Show the account of the primary's run, which must have each fault that the run survived."""
+    folder = sites.out / RUN
+    sites.tell(
+        "This is the run at harbour, from a copy of its folder. It ends where the site was lost, and so has "
+        "no supervisor. Its goodput is low because the faults came seconds apart."
+    )
+    sites.show_output(sites.ridge.run("account", f"runs show {shlex.quote(str(folder))}"))
+    interruptions = review_folder(folder).interruptions
+    for cause in _CAUSES:
+        verdicts.interruption_by(cause, interruptions)
 
 
 def compare(checkpoints: Path, unbroken: Path, step: int) -> WeightsComparison:

@@ -61,9 +61,12 @@ class SiteShell:
         """Allow a background command to end."""
         self._needed.remove(started)
 
-    def run(self, name: str, command: str) -> None:
+    def run(self, name: str, command: str) -> str:
+        """Run a command, and return what it prints."""
         self.echo(f"spareplan {command}")
-        self._finish(self._spawn(name, command), (0,))
+        started = self._spawn(name, command)
+        self._finish(started, (0,))
+        return started.log.with_suffix(".out").read_text(errors="replace")
 
     def run_json(self, name: str, command: str, *, statuses: Collection[int] = (0,)) -> Any:
         """Run a command with --json, and return what it prints."""

@@ -11,10 +11,15 @@ from pathlib import Path
 from string import Template
 
 from spareplan.checkpoints.catalog.listing import list_copies
+from spareplan.control.supervisor.overview import RunReview, review_of
+from spareplan.demo.cleanup import MARK
 from spareplan.demo.cooling import CoolingUnits
 from spareplan.demo.results import LOGS, DemoReporter, MeasuredRecovery, ScenarioResult
 from spareplan.demo.shell import PYTHON, SiteShell
 from spareplan.engines import open_simulator
+from spareplan.engines.agent.processes import started_with
+from spareplan.engines.runs.catalog import FolderRun
+from spareplan.engines.runs.folder import RunFolder
 from spareplan.fleet.snapshot import Job
 from spareplan.spec.loading import load_cluster
 from spareplan.system import words
@@ -106,6 +111,11 @@ class DemoSites:
         self._told.append(text)
         self._reporter.show_text(text)
 
+    def show_output(self, output: str) -> None:
+        """Show what a command printed, as it is."""
+        self._told.append(output)
+        self._reporter.show_output(output)
+
     def serve(self, shell: SiteShell) -> Callable[[], None]:
         """Start `serve` at a site. Returns a function that waits for the dashboard, and says where it is."""
         listen = "127.0.0.1:0" if self.dashboard else "off"
@@ -138,6 +148,43 @@ class DemoSites:
         """The job's attempts at the active site."""
         logs = (self.scratch / self.active.site / JOB).glob("**/logs/rank-0.log")
         return [attempt for log in logs for attempt in read_attempts(log.read_text())]
+
+    @property
+    def checkpoints(self) -> Path:
+        """The trainer's folder at the active site."""
+        return self.scratch / self.active.site / "checkpoints"
+
+    @property
+    def run_folder(self) -> Path:
+        """The folder of the job's run at the primary."""
+        return next((self.scratch / self.harbour.site / JOB).glob("run-*"))
+
+    def review(self) -> RunReview:
+        """What `runs show` would say now of the job's run at the primary."""
+        return review_folder(self.run_folder)
+
+    def supervisor_log(self) -> str:
+        """What the supervisor at the primary has said."""
+        return "".join((self.out / LOGS / f"{JOB}{suffix}").read_text() for suffix in (".log", ".out"))
+
+    def processes_of(self, rank: int) -> list[int]:
+        return started_with({MARK: self.scratch, "SPAREPLAN_RUN": self.run_folder.name, "RANK": rank})
+
+    def recovered(self) -> RunReview:
+        """Wait until the job has saved since its last start, and the supervisor has seen it make progress.
+
+        A fault that came sooner would count as a repeat of the one before.
+        """
+
+        def look() -> RunReview | None:
+            run = self.review()
+            return (
+                run
+                if run.timeline[-1].saved_at and not run.timeline[-1].stopped_at and not run.retries
+                else None
+            )
+
+        return self.harbour.until("the job to make progress", look)
 
     def copied(self, step: int) -> bool:
         """Whether the standby's store has a checkpoint of this step or later."""
@@ -172,6 +219,10 @@ class DemoSites:
             open_simulator(shell.state).lay_out(topology)
             for name in ("store", "checkpoints"):
                 (self.scratch / shell.site / name).mkdir()
+
+
+def review_folder(folder: Path) -> RunReview:
+    return review_of(FolderRun(RunFolder(folder)))
 
 
 def recovery_between(before: TrainingAttempt, after: TrainingAttempt) -> MeasuredRecovery:

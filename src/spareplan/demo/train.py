@@ -4,7 +4,9 @@ Each rank has batches of its own, and no step ends before every rank's gradient 
 follows from its step and rank, and the sum has a fixed order. So a job that resumes with its weights and its
 momentum repeats an unbroken one bit for bit.
 
-usage: spareplan run --slice 3 -- python train.py FOLDER [LAST_STEP]
+It is as trusting as most trainers: it saves in place, and resumes from its highest folder unchecked.
+
+usage: spareplan run --slice 3 --checkpoints FOLDER -- python train.py FOLDER [LAST_STEP]
 
 With LAST_STEP it runs flat out and saves once. Without, it runs slowly enough to watch, until it is stopped.
 """
@@ -14,11 +16,11 @@ from __future__ import annotations
 import json
 import math
 import os
-import shutil
 import signal
 import struct
 import sys
 import time
+import zlib
 from contextlib import suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
@@ -26,18 +28,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-import spareplan
-
 Array = NDArray[np.float32]
 INPUTS, HIDDEN, OUTPUTS, BATCH = 32, 128, 16, 32
 PARAMETERS = HIDDEN * (INPUTS + OUTPUTS)
 RATE, MOMENTUM = 0.02, 0.9
-PACE_S, SAVE_EVERY = 0.05, 40
+PACE_S, SAVE_EVERY = 0.05, 20
 MODEL, OPTIMISER = "model.safetensors", "optimizer.safetensors"
 
 
 class SocketCollectives:
-    """Broadcast and all-reduce between the ranks.
+    """All-reduce between the ranks.
 
     They share one machine, so they use an abstract Unix socket.
     """
@@ -56,20 +56,20 @@ class SocketCollectives:
                 self._links[0].send_bytes(bytes([self.rank]))
             time.sleep(0.01)
 
-    def of_first(self, values: Array) -> Array:
-        if self.rank:
-            return np.frombuffer(self._links[0].recv_bytes(), np.float32)
-        for link in self._links:
-            link.send_bytes(values.tobytes())
+    def all_reduce(self, values: Array) -> Array:
+        """The mean over all ranks. If a peer has gone, it fails with the words that PyTorch uses."""
+        try:
+            if self.rank:
+                self._links[0].send_bytes(values.tobytes())
+                return np.frombuffer(self._links[0].recv_bytes(), np.float32)
+            for link in self._links:
+                values = values + np.frombuffer(link.recv_bytes(), np.float32)
+            values = values / np.float32(self.size)
+            for link in self._links:
+                link.send_bytes(values.tobytes())
+        except (EOFError, ConnectionError):
+            raise RuntimeError("Connection reset by peer") from None
         return values
-
-    def mean(self, values: Array) -> Array:
-        if self.rank:
-            self._links[0].send_bytes(values.tobytes())
-            return self.of_first(values)
-        for link in self._links:
-            values = values + np.frombuffer(link.recv_bytes(), np.float32)
-        return self.of_first(values / np.float32(self.size))
 
 
 def drawn(*seed: int, count: int) -> Array:
@@ -79,6 +79,28 @@ def drawn(*seed: int, count: int) -> Array:
 def layers(weights: Array) -> tuple[Array, Array]:
     first, second = np.split(weights, [INPUTS * HIDDEN])
     return first.reshape(INPUTS, HIDDEN), second.reshape(HIDDEN, OUTPUTS)
+
+
+def data_file(folder: Path, node: str) -> Path:
+    """A node's copy of the data, which is the teacher's weights. Its folder stands for a local disk."""
+    return folder.parent / "disks" / node / "data"
+
+
+def stage_data(path: Path) -> None:
+    """Put the data on the node's disk, after its checksum, unless it is there already."""
+    if not path.exists():
+        content = (drawn(1, count=PARAMETERS) / np.float32(5)).tobytes()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".new").write_bytes(struct.pack("<I", zlib.crc32(content)) + content)
+        path.with_suffix(".new").replace(path)
+
+
+def read_data(path: Path) -> Array:
+    with path.open("rb") as file:
+        checksum, content = file.read(4), file.read()
+    if checksum != struct.pack("<I", zlib.crc32(content)):
+        raise ValueError(f"{path} fails its checksum")
+    return np.frombuffer(content, np.float32)
 
 
 def loss_and_gradient(weights: Array, teacher: Array, step: int, rank: int) -> Array:
@@ -104,22 +126,21 @@ def read_tensor(path: Path) -> Array:
 
 
 def save(folder: Path, step: int, weights: Array, momentum: Array) -> None:
-    """Save a checkpoint atomically, in place of any damaged one of the same step."""
-    draft, final = folder / ".saving", folder / f"step-{step}"
-    draft.mkdir(parents=True, exist_ok=True)
-    write_tensor(draft / MODEL, "weights", weights)
-    write_tensor(draft / OPTIMISER, "momentum", momentum)
-    shutil.rmtree(final, ignore_errors=True)
-    draft.rename(final)
+    checkpoint = folder / f"step-{step}"
+    checkpoint.mkdir(parents=True, exist_ok=True)
+    write_tensor(checkpoint / MODEL, "weights", weights)
+    write_tensor(checkpoint / OPTIMISER, "momentum", momentum)
     Path(os.environ["SPAREPLAN_SAVED_FILE"]).write_text(str(step))
     log(f"saved step {step}")
 
 
-def starting_point(folder: Path, ranks: SocketCollectives) -> tuple[int, Array, Array]:
-    """The newest checkpoint that Spareplan calls good. Rank 0 chooses for all."""
-    good = spareplan.scan_checkpoints(folder).good if ranks.rank == 0 and folder.exists() else ()
-    newest = max((checkpoint.step or 0 for checkpoint in good), default=0)
-    step = int(ranks.of_first(np.array([newest], np.float32))[0])
+def highest_step(folder: Path) -> int:
+    """The step of the folder's highest checkpoint, or 0 if it has none."""
+    return max((int(path.name.removeprefix("step-")) for path in folder.glob("step-*")), default=0)
+
+
+def starting_point(folder: Path) -> tuple[int, Array, Array]:
+    step = highest_step(folder)
     if not step:
         return 0, drawn(0, count=PARAMETERS) / np.float32(10), np.zeros(PARAMETERS, np.float32)
     return (
@@ -137,12 +158,13 @@ def train(folder: Path, last_step: float) -> None:
     asked: list[int] = []
     signal.signal(signal.SIGUSR1, lambda number, _: asked.append(number))
     ranks, watched = SocketCollectives(), math.isinf(last_step)
-    step, weights, momentum = starting_point(folder, ranks)
-    teacher = drawn(1, count=PARAMETERS) / np.float32(5)
+    step, weights, momentum = starting_point(folder)
+    data = data_file(folder, os.environ["SPAREPLAN_NODE"])
+    stage_data(data)
     log(f"began at step {step} in rack {os.environ['SPAREPLAN_RACK']}")
     while step < last_step:
         step += 1
-        mean = ranks.mean(loss_and_gradient(weights, teacher, step, ranks.rank))
+        mean = ranks.all_reduce(loss_and_gradient(weights, read_data(data), step, ranks.rank))
         momentum = np.float32(MOMENTUM) * momentum + mean[1:]
         weights = weights - np.float32(RATE) * momentum
         if ranks.rank == 0:
@@ -154,7 +176,4 @@ def train(folder: Path, last_step: float) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        train(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else math.inf)
-    except (EOFError, ConnectionError):
-        sys.exit("A peer has gone.")
+    train(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else math.inf)
