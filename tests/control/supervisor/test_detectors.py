@@ -24,6 +24,14 @@ def not_python(rank, serial):
     return WorkerActivity(serial, "No stack: it is not Python", fingerprint="same")
 
 
+def frozen(rank, serial):
+    return replace(not_python(rank, serial), frozen=True)
+
+
+def one_unread(rank, serial):
+    return (not_python if rank == 1 else still)(rank, serial)
+
+
 def started(**more):
     run = Model(**more).settle()
     for rank in range(run.spec.workers):
@@ -60,7 +68,19 @@ def test_a_hang_takes_ten_minutes_and_three_times_the_longest_gap(step_s, after_
     assert finding.stacks[3] == "stack 3"
 
 
-@pytest.mark.parametrize(("reading", "why"), [(moving, "still change"), (not_python, "stacks can be read")])
+def test_a_rank_that_is_frozen_while_the_others_wait_is_a_hang():
+    run = started()
+    run.train(1, 50)
+
+    finding, waited_s = watch(run, 2000, lambda rank, serial: (frozen if rank == 1 else still)(rank, serial))
+
+    assert (finding.is_certain, finding.rank, waited_s >= 600) == (True, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("reading", "why"),
+    [(moving, "still change"), *((it, "stacks can be read") for it in (not_python, one_unread, frozen))],
+)
 def test_thinner_evidence_is_reported_and_restarts_nothing(reading, why):
     run = started()
     run.train(1, 50)

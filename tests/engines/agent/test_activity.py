@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from spareplan.engines.agent import activity
+from spareplan.engines.agent.stack_reader import ThreadState
 from spareplan.engines.agent.orders import WorkerSettings
 from spareplan.engines.agent.processes import descendants, signal_all
 from spareplan.engines.agent.stack_reader import StackReader, sample_stacks
@@ -137,7 +138,7 @@ def test_stacks_name_the_rank_and_the_line_also_after_handlers_were_put_back(sta
     assert 'script0.py", line 9, in barrier\n' in found["stacks"]
     assert found["signature"].endswith("native_wait < barrier < <module>")
     assert found["ranks"] == {"3": found["signature"]}
-    assert found["waiting"] == 1
+    assert (found["waiting"], found["frozen"]) == (1, False)
 
 
 def test_a_launcher_and_a_loader_are_in_the_stacks_but_not_in_the_signature(start, tmp_path):
@@ -173,7 +174,9 @@ def test_a_program_that_is_not_python_or_has_replaced_itself_is_left_alone(start
 def test_a_stopped_process_is_said_to_be_stopped(start):
     process = start("ready(); time.sleep(600)")
     process.send_signal(signal.SIGSTOP)
-    assert "No stack: it is stopped" in activity.take([process.pid])["stacks"]
+    wait_until(lambda: ThreadState.of(process.pid).state == "T", "the process to stop")
+    found = activity.take([process.pid])
+    assert ("No stack: it is stopped" in found["stacks"], found["frozen"]) == (True, True)
 
 
 def test_nothing_is_written_to_a_file_that_took_the_stack_files_number(start, tmp_path):

@@ -130,7 +130,9 @@ class RunHangDetector:
 
 
 def _doubt(readings: Mapping[int, WorkerActivity], workers: int, *, is_still: bool, has_rhythm: bool) -> str:
-    if len(readings) < workers or not all(reading.signature for reading in readings.values()):
+    # A frozen rank gives no stack. If all are frozen, they wait for something that a restart would not mend.
+    explained = sum(bool(reading.signature) or reading.frozen for reading in readings.values())
+    if explained < workers or not any(reading.signature for reading in readings.values()):
         return "not every rank's stacks can be read"
     if not is_still:
         return "its stacks, files or child processes still change"
@@ -144,7 +146,7 @@ def odd_rank(run: RunState, readings: Mapping[int, WorkerActivity], working: lis
     if not signatures:
         return -1, "No rank's stacks could be read."
     if unread:
-        odd, how = unread, "gave no stacks, as the others did"
+        odd, how = unread, "gave no stacks, though the others did"
     else:
         (usual, most), *rest = Counter(signatures.values()).most_common()
         if not rest:

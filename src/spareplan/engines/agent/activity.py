@@ -61,6 +61,8 @@ _COLLECTIVE = re.compile(
 )
 _NO_DATA = re.compile(r"^/(dev|proc|sys)/|^/memfd:|/spareplan-stack-|\.(log|out|err|wandb)$|tfevents|/wandb/")
 _TEXT_FILE = re.compile(r"\.(txt|csv|jsonl)$")
+_FROZEN = {"D": "it waits in the kernel, as for a disk or a driver", "T": "it is stopped"}
+"""The states in which a process handles no signal."""
 _MONITORS = ("wandb", "gpu_stats", "nvidia-smi", "dcgmi", "tee")
 """Programs that run beside a task for ever, whether or not it works."""
 
@@ -104,6 +106,10 @@ class _Process:
     @property
     def waiting(self) -> float:
         return sum(_is_collective(each.stack) for each in self.samples) / len(self.samples)
+
+    @property
+    def is_frozen(self) -> bool:
+        return not self.samples and {self.first.state, self.last.state} <= set(_FROZEN)
 
     def runs(self, files: re.Pattern[str]) -> bool:
         return any(files.search(frame.file) for frame in self.stack)
@@ -198,6 +204,7 @@ def take(pids: list[int]) -> Json:
     `stacks` is text for people. `signature` names the functions that the tasks are in, one line for each that
     differs, and `ranks` gives each task's line by its `RANK`. `waiting` is the share of the time that the
     least waiting task spends in collectives. Those are empty, or None, if no task answers.
+    `frozen` says that a process could not answer, since it is stopped or waits in the kernel.
     """
     processes = _observe(pids)
     tasks = _tasks(processes)
@@ -208,6 +215,7 @@ def take(pids: list[int]) -> Json:
         "ranks": {task.rank: task.signature for task in tasks},
         "fingerprint": f"{zlib.crc32(ascii(moving).encode()):08x}",
         "waiting": min((task.waiting for task in tasks), default=None),
+        "frozen": any(each.is_frozen for each in processes),
     }
 
 
@@ -307,5 +315,4 @@ def _describe(processes: list[_Process], tasks: list[_Process]) -> str:
 
 
 def _why_no_stack(process: _Process) -> str:
-    reasons = {"D": "it waits in the kernel, as for a disk or a driver", "T": "it is stopped"}
-    return f"  No stack: {reasons.get(process.last.state, 'it is not Python, or does not answer')}\n"
+    return f"  No stack: {_FROZEN.get(process.last.state, 'it is not Python, or does not answer')}\n"

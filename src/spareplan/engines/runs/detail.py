@@ -58,6 +58,8 @@ class WorkerActivity:
     """Equal for two readings only if stacks, files and child processes all stood still between them."""
     waiting: float | None = None
     """The share of samples in which the worker waited for other ranks."""
+    frozen: bool = False
+    """A process gave no stack because it is stopped, or waits in the kernel as for a driver."""
 
 
 @dataclass(frozen=True, slots=True)
