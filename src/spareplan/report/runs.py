@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from spareplan.control.supervisor.account import TimeUse
 from spareplan.control.supervisor.overview import RunListing, RunOverview, RunPhase, RunReview
 from spareplan.control.supervisor.roster_edits import name_ranks
+from spareplan.engines.runs.history import Cause
 from spareplan.engines.runs.logs import LogLine
 from spareplan.report import terminal
 from spareplan.report.journal import format_time
@@ -24,7 +25,22 @@ TIME_USES = {
     TimeUse.OTHER: "After the last step",
     TimeUse.UNKNOWN: "Running, with unknown progress",
 }
+_CAUSES = {
+    Cause.NODE_LOST: "a node was lost",
+    Cause.BAD_NODE: "a node was bad",
+    Cause.CRASH: "the program crashed",
+    Cause.HANG: "the program hung",
+    Cause.NAN: "the weights turned to NaN",
+    Cause.AGENT_STOPPED: "a node agent stopped",
+    Cause.DRAIN: "a node was drained",
+    Cause.EVICTION: "a node was evicted",
+    Cause.DEFRAGMENTATION: "it made room for another job",
+    Cause.RENEWAL: "it took its nodes anew",
+    Cause.SLOW: "its steps were slow",
+    Cause.TIME_LIMIT: "it reached its time limit",
+}
 _STACK_GROUPS, _STACK_LINES = 3, 12
+_RECENT_STEP_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +64,7 @@ def time_caveat(run: RunOverview) -> str:
     if run.lost_s.start is None:
         return "No steps were found in the workers' output. --progress says what one looks like."
     if run.lost_s.saving is None:
-        return "No good save was seen, which takes --checkpoints, so any saving counts as steps."
+        return "No save was seen, so any saving counts as steps. A run sees saves only with --checkpoints."
     return ""
 
 
@@ -78,6 +94,8 @@ def render_run(run: RunReview) -> None:
     terminal.heading(f"{run.run}{name}: {run.state}{step}")
     if run.reason:
         terminal.say(run.reason)
+    if run.state is RunPhase.RUNNING and (quiet_s := _since_last_step_s(run)) >= _RECENT_STEP_S:
+        terminal.say(f"It has printed no step for {duration(quiet_s)}.")
     if run.state is RunPhase.FAILED and run.generations:
         terminal.say(f"To read what its workers printed: spareplan runs logs {run.run}")
     terminal.say(
@@ -97,9 +115,10 @@ def render_run(run: RunReview) -> None:
         terminal.say()
         terminal.heading(count(len(run.interruptions), "interruption"))
     for each in run.interruptions:
-        blame = f" of {each.node}" if each.node else ""
-        again = "" if each.restart_s is None else f", training again after {duration(each.restart_s)}"
-        terminal.say(f"{format_time(each.at)}  generation {each.generation}: {each.cause}{blame}{again}")
+        blame = f" ({each.node})" if each.node else ""
+        again = "" if each.restart_s is None else f" Training went on after {duration(each.restart_s)}."
+        what = f"generation {each.generation}: {_CAUSES[each.cause]}{blame}.{again}"
+        terminal.say(f"{format_time(each.at)}  {what}")
         terminal.say(f"  {each.evidence}")
     if run.excluded:
         terminal.say()
@@ -125,6 +144,12 @@ def summary(goodput: float | None, wall_s: float | None) -> str:
 def format_log_line(line: LogLine) -> str:
     at = f"{datetime.fromtimestamp(line.at, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-5] + "Z" if line.at else "-"
     return printable(f"{at} {line.node or '-'} generation {line.generation or '-'} [{line.rank}] {line.text}")
+
+
+def _since_last_step_s(run: RunReview) -> float:
+    """0 if the newest generation has shown no step."""
+    spans = run.timeline[-1].spans if run.timeline else ()
+    return sum(span.until_at - span.from_at for span in spans if span.use is TimeUse.OTHER)
 
 
 def _seconds(seconds: float | None) -> str:

@@ -90,6 +90,9 @@ echo finished"""
     assert sorted(tasks[4:]) == [f"task {task} r1n0{2 + task // 2} gpu {task % 2}" for task in range(4)]
     assert lines[-1] == "finished"
     assert (stage.work / "logs" / "llm.err").read_text().count("complaint") == 2
+    assert (stage.work / "logs" / "llm.err").read_text().count(f"To see why: spareplan runs show {run}") == 1
+    of_one_rank = spareplan(stage, "runs", "logs", run, "--rank", "1")
+    assert (of_one_rank.status, "all write to one log" in of_one_rank.err) == (2, True)
 
 
 def test_a_script_sees_the_variables_that_sbatch_gives_it(stage):

@@ -282,3 +282,19 @@ def test_the_agent_answers_each_request_once_and_none_about_an_earlier_worker(no
     wait_until(lambda: node.report(WorkerState.RUNNING).generation == 2, "the next generation")
     time.sleep(2)
     assert answer() is None
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ({"SLURM_PROCID": "5"}, "5"),
+        ({"SLURM_PROCID": "5", "NODE_RANK": "1", "LOCAL_RANK": "2"}, "1.2"),
+        ({}, ""),
+    ],
+)
+def test_a_task_without_torchruns_rank_goes_by_another_or_by_none(variables, rank):
+    command = [sys.executable, "-c", "print(flush=True); input()"]
+    with subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as task:
+        task.stdout.readline()
+        assert activity._Process(task.pid).rank == rank
+        task.communicate(b"\n")

@@ -158,6 +158,11 @@ def merged_logs(run: StoredRun, ranks: Sequence[int], generation: int | None) ->
     workers = run.spec.workers
     if wrong := [rank for rank in ranks if rank >= workers]:
         raise InputError(f"{run.spec.id} has no rank {wrong[0]}", hint=f"Its last rank is {workers - 1}.")
+    if run.spec.batch and ranks and 0 not in ranks:
+        raise InputError(
+            f"{run.spec.id} is a submitted script, whose tasks all write to one log",
+            hint="Leave out --rank. To tell the tasks apart, give the script's srun --label.",
+        )
     chosen = sorted(set(ranks)) or (range(workers) if workers <= MOST_FOLLOWED else (0, workers - 1))
     lines = heapq.merge(*map(run.log, chosen), key=lambda line: line.at or 0.0)
     return (line for line in lines if generation in (None, line.generation))

@@ -142,10 +142,10 @@ class _Process:
         with suppress(OSError):
             entries = (self._proc / "environ").read_bytes().decode(errors="replace").split("\0")
             variables = dict(entry.partition("=")[::2] for entry in entries)
-            # Lightning gives the processes that it starts only a local rank.
-            return (
-                variables.get("RANK") or f"{variables.get('NODE_RANK', '')}.{variables.get('LOCAL_RANK', '')}"
-            )
+            if not (rank := variables.get("RANK")) and "LOCAL_RANK" in variables:
+                # Lightning gives the processes that it starts only a local rank.
+                return f"{variables.get('NODE_RANK', '')}.{variables['LOCAL_RANK']}"
+            return rank or variables.get("SLURM_PROCID", "")
         return ""
 
     def _data_files(self) -> list[object]:
@@ -294,7 +294,7 @@ def _describe(processes: list[_Process], tasks: list[_Process]) -> str:
         frames = "".join(
             f'  File "{file}", line {line}, in {function}\n' for file, line, function in each.stack
         )
-        label = f"rank {each.rank}" if each in tasks else each.name
+        label = f"rank {each.rank}" if each in tasks and each.rank else each.name
         groups.setdefault((each not in tasks, frames or _why_no_stack(each)), []).append(
             f"{label} (pid {each.pid})"
         )

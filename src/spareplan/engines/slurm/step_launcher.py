@@ -74,6 +74,8 @@ append() { trap '' TERM; mkdir -p -- "$(dirname -- "$1")"; exec tee --output-err
 exec 3> >(append @OUTPUT@)
 sp_out=$!
 @ERROR@
+[ "$SPAREPLAN_GENERATION" = 1 ] ||
+    echo "spareplan: the script starts again. To see why: spareplan runs show $SPAREPLAN_RUN" >&4
 : >"$SPAREPLAN_SRUN_STATUS"
 @START@ >&3 2>&4 3>&- 4>&-
 status=$?
