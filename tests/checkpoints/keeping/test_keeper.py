@@ -172,6 +172,21 @@ def test_a_file_that_is_written_over_comes_back(keeper, folder, harm):
     assert (restarted(one), torch.load(path)["step"]) == ("last.pt", 20)
 
 
+def test_a_held_save_that_is_damaged_in_place_is_not_said_to_be_put_back(keeper, folder):
+    one = keeper()
+    for step in (10, 20):
+        save(folder, step)
+        assert seen(one).newest.step == step
+    shard = next((folder / "step-20").glob("*.distcp"))
+    content = bytearray(shard.read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.write_bytes(content)
+
+    assert restarted(one) == "step-10"
+    (note,) = one.status(workers_stopped=True).notes
+    assert (note.startswith("step-20 was moved"), "It is corrupt" in note) == (True, True)
+
+
 def test_holding_a_save_makes_no_scan_read_it_again(keeper, folder, monkeypatch):
     one = keeper()
     for step in (10, 20):

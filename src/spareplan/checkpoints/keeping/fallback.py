@@ -85,6 +85,14 @@ class FallbackSave:
         sync_folder((self._folder / self.held.name).parent)
         self.drop()
 
+    def shares_files_with(self, save: Checkpoint) -> bool:
+        """Whether the held files are this save's own, so that damage to them has reached both."""
+        if self.held is None or self.held.name != save.name:
+            return False
+        files = self._home / self.held.files_in
+        held = {path.stat().st_ino for path in files.rglob("*") if path.is_file() and not path.is_symlink()}
+        return held == {file.source.stat().st_ino for file in save.files}
+
     def missing_entries(self) -> list[str]:
         """The entries that `put_back` would move."""
         held = self.held

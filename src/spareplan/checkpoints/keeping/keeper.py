@@ -273,6 +273,10 @@ class Keeper:
     def _put_back_fallback(self, stopped_at: float) -> None:
         if not (held := self._newer_fallback()):
             return
+        corrupt = (one for one in self._own.later if one.status is CheckpointStatus.CORRUPT)
+        if any(map(self._fallback.shares_files_with, corrupt)):
+            self._fallback.drop()
+            return
         entries = self._fallback.missing_entries()
         self._move_entries([it for it in entries if os.path.lexists(self._folder / it)], stopped_at)
         self._fallback.put_back()
