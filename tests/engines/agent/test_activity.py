@@ -11,10 +11,9 @@ from dataclasses import replace
 import pytest
 
 from spareplan.engines.agent import activity
-from spareplan.engines.agent.stack_reader import ThreadState
 from spareplan.engines.agent.orders import WorkerSettings
 from spareplan.engines.agent.processes import descendants, signal_all
-from spareplan.engines.agent.stack_reader import StackReader, sample_stacks
+from spareplan.engines.agent.stack_reader import StackReader, ThreadState, sample_stacks
 from spareplan.engines.agent.worker_start import shared_environment
 from spareplan.engines.runs.protocol import WorkerState
 from tests.engines.agent.test_in_a_folder import WORKING, node  # noqa: F401
