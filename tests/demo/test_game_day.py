@@ -56,7 +56,7 @@ def test_a_job_survives_every_fault_and_nothing_but_the_results_is_left(cli, tmp
     assert 0 < account["goodput"] < 1
     assert cli("runs", "show", account["folder"], "--engine", "local", "--json").json == account
     assert f"Goodput is {account['goodput']:.1%}" in done.stderr
-    assert "in read_data" in events["account"]["text"]
+    assert "Where the ranks stood" in events["account"]["text"]
 
     audit = json.loads(Path(played["audit"]).with_suffix(".json").read_text())
     assert [finding["status"] for finding in audit["objectives"]] == ["rehearsed", "rehearsed"]

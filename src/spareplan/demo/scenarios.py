@@ -22,7 +22,7 @@ from spareplan.demo.cooling import USUAL_KPA
 from spareplan.demo.results import RUN, MeasuredRecovery, WeightsComparison
 from spareplan.demo.shell import PYTHON, SiteShell
 from spareplan.demo.sites import JOB, DemoSites, describe_recovery, recovery_between, review_folder
-from spareplan.demo.train import MODEL, PARAMETERS, data_file, highest_step, read_data
+from spareplan.demo.train import MODEL, PARAMETERS, data_file, highest_step, is_whole, read_data
 from spareplan.engines import open_simulator
 from spareplan.engines.agent.processes import signal_all
 from spareplan.engines.runs.history import Cause
@@ -237,8 +237,8 @@ def corrupt_checkpoint(sites: DemoSites) -> MeasuredRecovery:
 def _freeze_after_save(sites: DemoSites) -> tuple[list[int], int] | None:
     """Freeze rank 0, whose next save would hide any damage, and wait until its last is hashed and copied.
 
-    Returns its processes and that save's step. It returns None if the supervisor took the wait for a hang, as
-    it does on a slow machine, or when rank 0 froze in the middle of a save.
+    Returns its processes and that save's step. It returns None if rank 0 was in the middle of a save, or
+    if the supervisor took the wait for a hang, as it may on a slow machine.
     """
     harbour, folder = sites.harbour, sites.checkpoints
     sites.recovered()
@@ -254,6 +254,9 @@ def _freeze_after_save(sites: DemoSites) -> tuple[list[int], int] | None:
     signal_all(first_rank, signal.SIGSTOP)
     harbour.until("rank 0 to stop", lambda: has_gone() or all(map(faults.is_frozen, first_rank)))
     newest = highest_step(folder)
+    if not is_whole(folder / f"step-{newest}"):
+        signal_all(first_rank, signal.SIGCONT)
+        return None
     harbour.until("the newest checkpoint to be hashed and copied", lambda: has_gone() or is_protected())
     return None if has_gone() else (first_rank, newest)
 

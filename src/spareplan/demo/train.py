@@ -134,6 +134,12 @@ def save(folder: Path, step: int, weights: Array, momentum: Array) -> None:
     log(f"saved step {step}")
 
 
+def is_whole(checkpoint: Path) -> bool:
+    """Whether both files have been written. The demo asks this, and the trainer does not."""
+    files = (checkpoint / MODEL, checkpoint / OPTIMISER)
+    return all(file.exists() and file.stat().st_size > 4 * PARAMETERS for file in files)
+
+
 def highest_step(folder: Path) -> int:
     """The step of the folder's highest checkpoint, or 0 if it has none."""
     return max((int(path.name.removeprefix("step-")) for path in folder.glob("step-*")), default=0)
