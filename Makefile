@@ -17,7 +17,7 @@ NOT_QUICK := benchmarks checkpoints compatibility demo fuzzing sites training \
 
 demo: $(VENV)/.installed
 	$(BIN)/spareplan plan examples/nvl72.yaml --out build/demo
-	@echo "Next, see a training job survive five faults, in about a minute: $(BIN)/spareplan demo"
+	@echo "Next, see a training job survive eight faults, in about a minute: $(BIN)/spareplan demo"
 
 test: lint
 	scripts/install-labs
