@@ -8,7 +8,8 @@ WORKERS ?= 4
 # import PyTorch, Dask or Playwright.
 SERVER_MARKERS := browser or facility or kubernetes or s3 or sites or slurm
 NOT_QUICK := benchmarks checkpoints compatibility demo fuzzing sites training \
-	simulation/test_workers.py test_package.py web/test_page.py \
+	simulation/test_workers.py test_package.py \
+	web/test_page.py web/test_controls_in_a_browser.py web/test_history_in_a_browser.py \
 	control/supervisor/test_cuts.py control/supervisor/test_proving.py \
 	control/supervisor/test_standby.py control/supervisor/test_surviving.py \
 	health/test_probe.py engines/agent/test_activity.py engines/agent/test_worker_start.py
