@@ -18,6 +18,7 @@ from spareplan.system import words
 from spareplan.system.errors import InputError, quoted, suggest
 
 VERSION = "4"
+_LONGEST_LINK = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +69,23 @@ def _alert(alert: Any, number: int) -> Alert:
         firing=alert["status"] == "firing",
         labels=labels,
         summary=notes.get("summary") or notes.get("description", ""),
-        runbook=notes.get("runbook") or notes.get("runbook_url", ""),
+        runbook=_runbook(alert.get("annotations")),
         starts_at=_time(alert.get("startsAt")),
         ends_at=_time(alert.get("endsAt")),
     )
 
 
-def _texts(holder: object) -> dict[str, str]:
+def _runbook(annotations: object) -> str:
+    """The alert's step for a person, and then its link. A link that was cut would lead somewhere else."""
+    link = _texts(annotations, _LONGEST_LINK + 1).get("runbook_url", "")
+    if len(link) > _LONGEST_LINK:
+        link = "Its runbook_url is too long to show: see the alert in Alertmanager."
+    return f"{_texts(annotations).get('runbook', '')} {link}".strip()
+
+
+def _texts(holder: object, longest: int = 300) -> dict[str, str]:
     items = holder.items() if isinstance(holder, dict) else ()
-    return {key: value[:300] for key, value in items if isinstance(value, str)}
+    return {key: value[:longest] for key, value in items if isinstance(value, str)}
 
 
 def _time(text: object) -> float | None:
