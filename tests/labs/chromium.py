@@ -6,19 +6,30 @@ from contextlib import contextmanager
 
 import pytest
 
+# Text without coloured edges makes smaller screenshots.
+_FLAGS = ["--disable-quic", "--disable-lcd-text"]
+
+
+def _program():
+    program = shutil.which(os.environ.get("SPAREPLAN_CHROMIUM", "chromium"))
+    if program is None:
+        pytest.skip("Chromium was not found: run scripts/install-labs as root, or set SPAREPLAN_CHROMIUM.")
+    return program
+
 
 @contextmanager
 def offline_browser():
     from playwright.sync_api import sync_playwright  # `make test-quick` does not install it.
 
-    program = shutil.which(os.environ.get("SPAREPLAN_CHROMIUM", "chromium"))
-    if program is None:
-        pytest.skip("Chromium was not found: run scripts/install-labs as root, or set SPAREPLAN_CHROMIUM.")
+    program = _program()
     with sync_playwright() as playwright:
-        # Text without coloured edges makes smaller screenshots.
-        flags = ["--disable-quic", "--disable-lcd-text"]
-        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
         try:
             yield browser.new_context(offline=True)
         finally:
             browser.close()
+
+
+def browser_in(lab, browser):
+    """A second browser like this one, which reaches the servers inside a Slurm lab."""
+    return browser.browser_type.launch(executable_path=lab.in_its_network(_program()), args=_FLAGS)

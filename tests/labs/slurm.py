@@ -169,6 +169,13 @@ class SlurmLab:
         pid = wait_until(lambda: _inner_pid(entry.pid) or entry.poll() is not None, "a command to start")
         return StartedInside(entry, log, lab=self, pid=_NO_SUCH_PID if pid is True else pid)
 
+    def in_its_network(self, program):
+        """A script that runs one of this machine's programs where the lab's loopback is its own."""
+        script = self._folder / f"{Path(program).name}-in-the-lab"
+        script.write_text(f'#!/bin/sh\nexec nsenter --target={self._first} --net "{program}" "$@"\n')
+        script.chmod(0o755)
+        return script
+
     def sbatch(self, *options, script="sleep 3600", user="user1"):
         """The new job's id."""
         return self.output("sbatch", "--parsable", *options, user=user, input=f"#!/bin/bash\n{script}\n")

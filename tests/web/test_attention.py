@@ -6,8 +6,6 @@ import re
 import time
 from dataclasses import replace
 
-import pytest
-
 from spareplan.control.attention import AttentionInputs, needs_attention
 from spareplan.control.remediation.history import IncidentHistory
 from spareplan.fleet.snapshot import NodeState
@@ -17,7 +15,7 @@ from spareplan.health.findings import CLUSTER, Action, Subject, SubjectKind
 from spareplan.journal.events import RunEvent, node_down
 from spareplan.system.units import DAY
 from tests.control.remediation.serving import Serve, alert
-from tests.control.supervisor.conftest import on_local, on_slurm  # noqa: F401
+from tests.control.supervisor.conftest import on_local  # noqa: F401
 from tests.labs.started import wait_until
 from tests.web.scenes import cluster_file, controller, saved, served, show, snapshot, timeline
 
@@ -91,33 +89,6 @@ def test_status_the_api_the_page_and_the_metrics_agree(on_local, cli):  # noqa: 
     serve.post("api/v1/kit", {"part": "psu", "change": "used", "quantity": 1})
     serve.wait(lambda: "The kit holds 2 of psu" in str(get(serve, "incidents")), "the present figures")
     assert sum(it["subject"]["name"] == "psu" for it in get(serve, "incidents")["incidents"]) == 1
-
-
-@pytest.mark.slurm
-def test_a_run_with_no_spare_left_is_stalled_with_since_when_and_why(on_slurm):  # noqa: F811
-    on_slurm.drain(*(f"r{rack}n{node:02}" for rack in (1, 2, 3) for node in range(3 if rack == 1 else 1, 19)))
-    run = on_slurm.run("--slice 2 --name big")
-    serve = Serve(on_slurm, interval="1s")
-    node, before = run.working()[1].node, time.time()
-    on_slurm.fail(node)
-    [item] = serve.wait(
-        lambda: [it for it in get(serve, "attention")["items"] if "no spare for" in it["reason"]], "the stall"
-    )
-    assert (item["kind"], item["title"]) == ("run", "Run big is stalled")
-    [job] = (it for it in get(serve, "status")["jobs"] if it["nodes"])
-    assert before - 1 <= job["stalled_since"] <= time.time()
-    uses = get(serve, "summary")["nodes"]
-    assert (uses["working"], uses["stalled"]) == (0, 1)
-    assert "No spare for rank 1, since" in visible(serve.get("live").decode())
-
-    def state_of(name):
-        return next(it for it in get(serve, "status")["nodes"] if it["name"] == name)
-
-    [other] = {"r1n01", "r1n02"} - {node}
-    serve.post("api/v1/nodes/drain", {"node": other, "reason": "New DIMM"})
-    serve.wait(lambda: state_of(other)["reason"] == "Drained by An operator at 127.0.0.1: New DIMM", "it")
-    serve.post("api/v1/nodes/return", {"node": "r2n01"})
-    serve.wait(lambda: state_of("r2n01")["state"] == "up", "the return")
 
 
 def test_a_fault_needs_a_person_only_when_spareplan_will_not_see_it_through():

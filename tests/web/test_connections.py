@@ -1,6 +1,7 @@
 """TLS, crowds of clients, and faults of the server's own."""
 
 import http.client
+import resource
 import select
 import socket
 import ssl
@@ -17,6 +18,8 @@ from spareplan.system.errors import InputError
 from spareplan.web import connections
 from spareplan.web.server import serving, tls_context
 from spareplan.web.view_model import ViewModel
+from tests.control.remediation.serving import Serve, alert
+from tests.control.supervisor.conftest import on_local  # noqa: F401
 from tests.labs.started import wait_until
 from tests.web.scenes import TOKEN, cluster_file, controller, served
 
@@ -58,6 +61,19 @@ def test_idle_connections_make_room_for_a_webhook(live, certificate, monkeypatch
             answer = client.post("api/v1/webhooks/alertmanager", json=NO_ALERTS, headers=BEARER)
         assert (url.startswith("https"), answer.status_code) == (speaks_tls, 200)
         assert all(map(is_closed, idle[:80]))
+
+
+def test_more_idle_connections_than_descriptors_stop_no_webhook_loop_or_journal(on_local):  # noqa: F811
+    serve, (usual, most) = Serve(on_local), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.prlimit(serve.process.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(usual, min(4096, most)), most))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (usual, most))
+        for _ in range(1030):
+            stack.enter_context(connect(serve.url))
+        serve.alert(alert("inspect", node="r1n01"))
+        serve.wait(lambda: "drain" in serve.actions(), "the drain to be in the journal")
+    assert "open files" not in serve.said
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import httpx
 import pytest
 
 from spareplan.control.remediation.handling import HandlingEvent, HandlingKind, handling_of
@@ -85,28 +84,6 @@ def test_the_commands_reach_a_running_serve_and_a_dry_run_changes_nothing(on_loc
     assert list(serve.out()) == ["r1n02"]
     kinds = ("incident-acknowledged", "incident-closed", "breaker-reset", "manual-drain", "manual-return")
     assert [it.kind for it in on_local.events(*kinds)] == [*kinds, "manual-return"]
-
-
-@pytest.mark.facility
-def test_a_silence_ends_the_page_in_a_real_alertmanager_and_its_end_pages_again(on_local, facility):  # noqa: F811
-    pager = facility.web()
-    outgoing = facility.alertmanager(pager.url)
-    serve = Serve(on_local, notify=[{"alertmanager": outgoing}])
-    incoming = facility.alertmanager(serve.url + "api/v1/webhooks/alertmanager", "a-token-for-the-tests")
-    with httpx.Client(trust_env=False, timeout=120) as client:
-
-        def firing():
-            return [it["labels"]["subject"] for it in client.get(f"{outgoing}/api/v2/alerts").json()]
-
-        unlabelled = {"labels": {"alertname": "LustreDown", "severity": "critical"}}
-        client.post(f"{incoming}/api/v2/alerts", json=[unlabelled]).raise_for_status()
-        serve.wait(lambda: firing() == ["cluster"], "a page")
-        assert (items(serve)["cluster"]["title"], serve.out()) == ("The cluster has an alert", {})
-        serve.post("api/v1/incidents/silence", {"incident": "cluster", "for_s": 3600})
-        assert (items(serve), get(serve, "attention")["silenced"]) == ({}, 1)
-        serve.wait(lambda: not firing(), "the page to end")
-        serve.post("api/v1/incidents/silence", {"incident": "cluster", "for_s": 0})
-        serve.wait(lambda: firing() == ["cluster"], "the page to come back")
 
 
 def test_a_word_on_an_incident_lapses_when_it_gets_graver_and_a_silence_with_its_time():

@@ -1,14 +1,21 @@
 """The page's controls in Chromium, on the real `serve`."""
 
 import re
+import time
 
+import httpx
 import pytest
 from playwright.sync_api import expect as expect_soon
 
+import spareplan
+from spareplan.report.journal import describe_event
 from tests.control.remediation.serving import TOKEN, Serve, alert
-from tests.control.supervisor.conftest import on_local  # noqa: F401
+from tests.control.supervisor.conftest import on_local, on_slurm  # noqa: F401
+from tests.labs.chromium import browser_in
+from tests.labs.s3 import bucket, minio, relay, s3_keys  # noqa: F401
 from tests.web.scenes import TOKEN as SCENE_TOKEN
-from tests.web.scenes import served, show_a_bad_day
+from tests.web.scenes import cluster_file, controller, saved, served, show_a_bad_day
+from tests.web.test_controls import get
 from tests.web.test_page import browser, opened, refresh  # noqa: F401
 
 pytestmark = pytest.mark.browser
@@ -30,6 +37,16 @@ def confirmed(page, text):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def press_by_keyboard(page, name):
+    """Tab to the first button of this name, and press Enter."""
+    expect_soon(page.get_by_role("button", name=name, exact=True).first).to_be_visible()
+    for _ in range(300):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.ariaLabel") == name:
+            return page.keyboard.press("Enter")
+    pytest.fail(f"Tab does not reach {name}.")
 
 
 def test_every_control_works_by_mouse_shows_first_what_it_will_do_and_happens_once(browser, on_local):  # noqa: F811
@@ -99,6 +116,8 @@ def test_every_control_works_by_mouse_shows_first_what_it_will_do_and_happens_on
     serve.wait(lambda: on_local.events("paused"), "the journal")
     assert [it.kind for it in on_local.events(*once)] == once
     assert [it.details["quantity"] for it in on_local.events("part-used")] == [1, 2]
+    for kind in {*once, "part-used"}:
+        assert all("Zoë at 127.0.0.1" in describe_event(it) for it in on_local.events(kind)), kind
 
 
 def test_on_a_phone_the_list_comes_first_and_the_keyboard_alone_works_a_control(browser, live):  # noqa: F811
@@ -148,3 +167,91 @@ def test_the_sign_in_page_gives_the_right_to_change_and_leaves_no_proof_in_the_a
         press(page, "Pause")
         confirmed(page, "This will pause")
     assert live.snapshot().paused
+
+
+@pytest.mark.slurm
+def test_a_stall_on_slurm_says_why_and_ends_when_a_node_is_returned(browser, on_slurm):  # noqa: F811
+    on_slurm.drain(*(f"r{rack}n{node:02}" for rack in (1, 2, 3) for node in range(3 if rack == 1 else 1, 19)))
+    run = on_slurm.run("--slice 2 --name big")
+    serve = Serve(on_slurm, interval="1s")
+    node, before = run.working()[1].node, time.time()
+    on_slurm.fail(node)
+    with browser_in(on_slurm.lab, browser) as inside, opened(inside, serve) as page:
+        page.set_viewport_size(PHONE)
+        expect_soon(page.locator(".item").first).to_contain_text(re.compile("no spare for rank 1.*since", re.S))
+        expect_soon(page).to_have_title(re.compile(r"\(\d+\) Run big is stalled"))
+        expect_soon(page.locator("#jobs")).to_contain_text("No spare for rank 1, since")
+        [job] = (it for it in get(serve, "status")["jobs"] if it["nodes"])
+        assert before - 1 <= job["stalled_since"] <= time.time()
+        uses = get(serve, "summary")["nodes"]
+        assert (uses["working"], uses["stalled"]) == (0, 1)
+
+        page.get_by_role("link", name=re.compile("^rack1:")).click()
+        press(page, "Return: r1n03")
+        page.keyboard.type(f"{TOKEN}\n")
+        confirmed(page, "This will return r1n03 to service")
+        assert "r1n03" in [it.node for it in run.working(without=[node]).values()]
+        expect_soon(page.locator("#attention")).not_to_contain_text("Run big is stalled")
+
+        press_by_keyboard(page, "Drain: r1n03")
+        page.keyboard.type("New DIMM")
+        previewed(page, "big works on it, and has no spare")
+        page.keyboard.press("Enter")
+        expect_soon(page.locator("#chosen")).to_contain_text("Drained by An operator at 127.0.0.1: New DIMM")
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+@pytest.mark.facility
+def test_an_unlabelled_alert_shows_and_a_silence_ends_its_page(browser, on_local, facility):  # noqa: F811
+    outgoing = facility.alertmanager(facility.web().url)
+    serve = Serve(on_local, notify=[{"alertmanager": outgoing}])
+    incoming = facility.alertmanager(serve.url + "api/v1/webhooks/alertmanager", TOKEN)
+    link = "https://wiki.example/lustre?from=" + "0" * 400
+    unlabelled = {
+        "labels": {"alertname": "LustreDown", "severity": "critical"},
+        "annotations": {"runbook": "Call <b>storage</b>, or javascript:alert(1)", "runbook_url": link},
+    }
+    with httpx.Client(trust_env=False, timeout=120) as client, opened(browser, serve) as page:
+
+        def firing():
+            return [it["labels"]["subject"] for it in client.get(f"{outgoing}/api/v2/alerts").json()]
+
+        page.set_viewport_size(PHONE)
+        client.post(f"{incoming}/api/v2/alerts", json=[unlabelled]).raise_for_status()
+        serve.wait(lambda: firing() == ["cluster"], "a page")
+        refresh(page)
+        expect_soon(page).to_have_title(re.compile(r"\(1\) The cluster has an alert"))
+        expect_soon(page.locator(".item")).to_contain_text("Call <b>storage</b>")
+        assert page.locator(".item dd a").evaluate_all("all => all.map(it => it.href)") == [link]
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        assert serve.out() == {}
+
+        press_by_keyboard(page, "Silence: cluster")
+        page.keyboard.type(f"{TOKEN}\n")
+        previewed(page, "pages nobody")
+        page.press("#confirm", "Enter")
+        expect_soon(page.locator("#attention h2")).to_contain_text("0 waiting, 1 silenced")
+        serve.wait(lambda: not firing(), "the page to end")
+        press_by_keyboard(page, "End the silence: cluster")
+        previewed(page, "on-call is told")
+        page.keyboard.press("Enter")
+        serve.wait(lambda: firing() == ["cluster"], "the page to come back")
+
+
+@pytest.mark.s3
+def test_an_s3_store_that_goes_away_needs_a_person_until_it_is_back(browser, tmp_path, bucket, relay):  # noqa: F811
+    saved(tmp_path, ["near"], 60)
+    spareplan.sync_checkpoints(tmp_path / "run", [bucket.address], marker="DONE")
+    file = cluster_file(tmp_path, 3, f"storage: {{remote: {{stores: '{bucket.through(relay)}', every: 1h}}}}")
+    file.write_text(file.read_text().replace("interval: 15min", "interval: 1s, stall: 0.1s, persist: 0.2s"))
+    with controller(tmp_path, file) as live, served(live) as server, opened(browser, server) as page:
+        page.set_viewport_size(PHONE)
+        expect_soon(page.locator("#checkpoints")).to_contain_text("step-100")
+        expect_soon(page.locator(".item")).to_have_count(0)
+        relay.cut_after(0, stay_down=True)
+        expect_soon(page.locator(".item h3")).to_have_text("The remote checkpoint store is unknown")
+        expect_soon(page).to_have_title(re.compile("The remote checkpoint store is unknown"))
+        expect_soon(page.locator("#checkpoints")).not_to_contain_text("step-100")
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        relay.heal()
+        expect_soon(page.locator(".item")).to_have_count(0)

@@ -3,12 +3,10 @@ import time
 
 import pytest
 
-import spareplan
 from spareplan.spec.loading import load_cluster
 from spareplan.system.errors import InputError
 from spareplan.web import tiers
 from spareplan.web.polling import BackgroundReader
-from tests.labs.s3 import bucket, minio, relay, s3_keys  # noqa: F401
 from tests.labs.started import wait_until
 from tests.web.scenes import cluster_file, controller, saved, served
 
@@ -87,21 +85,3 @@ def test_an_address_that_is_no_store_is_refused_with_its_line(tmp_path):
         pass
     assert refusal.value.line == 9
     assert "secret" not in str(refusal.value)
-
-
-@pytest.mark.s3
-def test_a_real_s3_store_that_goes_away_needs_a_person_until_it_is_back(tmp_path, bucket, relay):  # noqa: F811
-    saved(tmp_path, ["near"], 60)
-    spareplan.sync_checkpoints(tmp_path / "run", [bucket.address], marker="DONE")
-    file = cluster_file(tmp_path, 3, f"storage: {{remote: {{stores: '{bucket.through(relay)}', every: 1h}}}}")
-    file.write_text(file.read_text().replace("interval: 15min", "interval: 1s, stall: 0.1s, persist: 0.2s"))
-    with controller(tmp_path, file) as live, served(live) as server:
-
-        def needs():
-            return [it["title"] for it in server.client.get("/api/v1/attention").json()["items"]]
-
-        assert (listed(server.client)[2]["state"], needs()) == ("good", [])
-        relay.cut_after(0, stay_down=True)
-        assert wait_until(needs, "the store to be missed") == ["The remote checkpoint store is unknown"]
-        relay.heal()
-        wait_until(lambda: not needs(), "the store to be back")
