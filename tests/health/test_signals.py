@@ -307,3 +307,13 @@ def test_a_source_that_falls_silent_turns_unknown():
         "evacuate",
         "unknown",
     ]
+
+
+def test_a_runbook_link_is_kept_whole_or_not_at_all():
+    def runbook(link):
+        alert = {"status": "firing", "annotations": {"runbook": "Call storage.", "runbook_url": link}}
+        return parse_webhook({"version": "4", "status": "firing", "alerts": [alert]}).alerts[0].runbook
+
+    link = "https://wiki.example/" + "a" * 500
+    assert runbook(link) == f"Call storage. {link}"
+    assert "https:" not in runbook(link + "a" * 500)

@@ -178,7 +178,9 @@ def test_a_stall_on_slurm_says_why_and_ends_when_a_node_is_returned(browser, on_
     on_slurm.fail(node)
     with browser_in(on_slurm.lab, browser) as inside, opened(inside, serve) as page:
         page.set_viewport_size(PHONE)
-        expect_soon(page.locator(".item").first).to_contain_text(re.compile("no spare for rank 1.*since", re.S))
+        expect_soon(page.locator(".item").first).to_contain_text(
+            re.compile("no spare for rank 1.*since", re.S)
+        )
         expect_soon(page).to_have_title(re.compile(r"\(\d+\) Run big is stalled"))
         expect_soon(page.locator("#jobs")).to_contain_text("No spare for rank 1, since")
         [job] = (it for it in get(serve, "status")["jobs"] if it["nodes"])

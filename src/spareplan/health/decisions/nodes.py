@@ -193,7 +193,7 @@ class NodeDecisions:
         nodes = sorted(fault.subject.name for fault in faults)
         if topic == BREAKER:
             most = words.count(allowance(self._context.policy.most_drained, len(self._context.nodes)), "node")
-            note = f"The breaker allows {most} to be out at once, so {listed(nodes)} stay in service."
+            note = f"The breaker allows {most} to be out at once, so it keeps {listed(nodes)} in service."
             runbook = "Look for a common cause. Return the nodes that are repaired, or reset the breaker."
         else:
             note = f"The same fault shows on {listed(nodes)}, so none of them is drained."
