@@ -30,7 +30,8 @@ def with_query(page: str, **values: object) -> str:
 
 def root_of(request: Request) -> str:
     """What leads from the page that was asked for to the dashboard, as "../" does from /runs/RUN."""
-    return "../" * (request.scope["raw_path"].partition(b"?")[0].count(b"/") - 1)
+    path: bytes = request.scope["raw_path"].partition(b"?")[0]
+    return "../" * (path.count(b"/") - 1)
 
 
 def is_page(path: str) -> bool:
