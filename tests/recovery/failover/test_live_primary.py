@@ -12,7 +12,7 @@ import pytest
 
 from spareplan.checkpoints.fencing.takeover import TakeOverTerms, take_over
 from spareplan.checkpoints.syncing.identity import AgentIdentity
-from spareplan.recovery.failover import demote, dispatch
+from spareplan.recovery.failover import demote, dispatch, recoveries
 from spareplan.recovery.failover.jobs import JobOrder, SiteRequest
 from spareplan.spec.loading import load_cluster
 from spareplan.system.errors import UnreachableError
@@ -206,6 +206,21 @@ def test_recovery_runs_from_the_jobs_own_last_step_whatever_else_is_copied(sites
     (measured,) = spareplan("failover", "--yes", "--json").json["record"]["measurements"]
     assert abs(measured["recovery_s"] - (sites.steps("ridge")[0][0] - stopped_at + 29)) < BUSY_MACHINE_S
     assert sites.running("harbour") == []
+
+
+def test_copies_that_the_standby_makes_do_not_show_that_a_job_at_the_primary_has_stopped(
+    make_sites, spareplan, monkeypatch
+):
+    monkeypatch.setattr(recoveries, "_COPYING_HAS_STOPPED_S", 0.0)
+    sites = make_sites(jobs=("pretrain", "tune"))
+    sites.save(10)
+    sites.save(10, 20, job="tune")
+    sites.lose_primary()
+    spareplan("failover", "--yes", "--job=pretrain")
+
+    measured = spareplan("failover", "--yes", "--job=tune", "--json").json["record"]["measurements"]
+    assert {it["workload"]: it["recovery_s"] for it in measured}["tune"] is None
+    sites.return_primary()
 
 
 def test_with_one_scheduler_for_both_sites_it_says_what_it_will_stop(sites, spareplan):

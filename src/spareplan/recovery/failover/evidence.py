@@ -61,7 +61,7 @@ class JobEvidence:
     """The address of each store that answered, by its site."""
     damaged_copies: int = 0
     last_copied_at: float | None = None
-    """When the standby's store last received a copy of any run."""
+    """When the standby's store last received a copy of any run from the host that copies this job."""
     last_seen: LastSeen | None = None
     """Its holder's newest saves, by this look or, where that had no answer, by an earlier one."""
     sightings: Mapping[str, JobSighting] = field(default_factory=dict)
@@ -191,20 +191,27 @@ class EvidenceReader:
                     copies.append(FoundCopy(copy.manifest, site, status is CopyStatus.SUPERSEDED))
                 damaged += status in (CopyStatus.DAMAGED, CopyStatus.UNREADABLE, CopyStatus.PARTIAL)
         copies.sort(key=lambda it: (recency(it.manifest), it.site == failover.standby.name), reverse=True)
-        arrivals = (
-            it.manifest.copied_at.timestamp() for it in catalogs[failover.standby.name].copies if it.manifest
-        )
+        holder, host = holder_of(failover, epochs), copies[0].manifest.source.host if copies else None
         return JobEvidence(
             job=job,
             primary=failover.primary.name,
             standby=failover.standby.name,
             epochs=epochs,
-            holder=holder_of(failover, epochs),
+            holder=holder,
             copies=tuple(copies),
             stores={site: site_named(failover, site, ()).store for site in catalogs},
             damaged_copies=damaged,
-            last_copied_at=max(arrivals, default=None),
+            last_copied_at=self._last_arrival(catalogs[failover.standby.name], holder, host),
         )
+
+    def _last_arrival(self, catalog: Catalog, site: str | None, host: str | None) -> float | None:
+        """When a copy last came from this host at this site. Other copies show nothing of its link."""
+
+        def site_of(copy: Manifest) -> str | None:
+            return holder_of(self._failover, catalog.epochs.of_run(copy.run).until(copy.epoch))
+
+        own = (it for it in catalog.manifests if it.source.host == host and site_of(it) == site)
+        return max((it.copied_at.timestamp() for it in own), default=None)
 
     def _observe(self, site: str, found: Sequence[JobEvidence]) -> dict[str, JobSighting] | str:
         """What the site shows of the jobs, or else why it could not be seen."""

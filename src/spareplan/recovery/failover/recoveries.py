@@ -142,7 +142,7 @@ def _last_save_if_it_dates_the_stop(plan: JobPlan) -> SavePoint | None:
     """The job's last save, unless it may have trained on for long after that.
 
     So it must not be known to save less than twice in `PRECISION_S`, and a later save must not have been
-    hidden by a cut link: the source answers, or copies of other runs went on arriving.
+    hidden by a cut link: the source answers, or copies of other runs went on arriving from its host.
     """
     evidence, seen = plan.evidence, plan.at_source
     points = sorted(
