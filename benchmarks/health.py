@@ -109,7 +109,7 @@ def storm(stage: LocalStage) -> bool:
     alerts = [alert("inspect", name=f"Fault{n}", node=nodes[n % NODES_HIT]) for n in range(ALERTS)]
     serve.get("")
     time.sleep(3)
-    pages, began = [], time.time()
+    pages, pages_cpu, began = [], [], time.time()
 
     def emergency() -> float:
         reported_at = time.time()
@@ -130,9 +130,10 @@ def storm(stage: LocalStage) -> bool:
         while time.time() < began + 120 and not (
             posts[-1].done() and serve.said.count("Drained ") >= BREAKER
         ):
-            asked_at = time.time()
+            asked_at, cpu_s = time.time(), serve.cpu_s()
             serve.get("")
             pages.append(time.time() - asked_at)
+            pages_cpu.append(serve.cpu_s() - cpu_s)
             time.sleep(0.2)
         taken_s, drained_s = max(post.result() for post in posts) - began, time.time() - began
     time.sleep(5)
@@ -143,6 +144,7 @@ def storm(stage: LocalStage) -> bool:
         f"  The page meanwhile: median {statistics.median(pages):.2f} s, worst {max(pages):.2f} s "
         f"of {len(pages)} (target: under {PAGE_TARGET_S:g} s)"
     )
+    print(f"    In serve's CPU: median {statistics.median(pages_cpu):.2f} s, worst {max(pages_cpu):.2f} s")
     print(
         f"  A cooling alert in its midst to the signal: {saved.result():.2f} s (target: under {TARGET_S:g} s)"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -42,7 +43,9 @@ SITE = {"cluster": {"racks": RACKS, "nodes_per_rack": 18, "engine": "local"}, "p
 @dataclass(frozen=True)
 class ServeFigures:
     page_s: float
+    page_cpu_s: float
     whole_s: float
+    whole_cpu_s: float
     memory_mb: float
     peak_mb: float
 
@@ -54,11 +57,11 @@ def generate(path: Path, nodes: list[str], days: float) -> JournalDatabase:
     still_open = map(stored, revisions(fault(nodes[0], int(since)), (IncidentStatus.OPEN, since)))
     rest = busy_site(nodes[1:], round(INCIDENTS_A_YEAR * days / 365), since, now) if days else ()
     journal = write_as_the_first_release(path, chain(still_open, rest))
-    began = time.monotonic()
+    began = time.process_time()
     journal.add(watches=[WatchSpan("watch", since, now, len(nodes))])
     print(
         f"{days:g} days of {len(nodes):,} nodes: {sum(journal.counts().values()):,} events, indexed once in "
-        f"{time.monotonic() - began:.1f} s, {path.stat().st_size / 1e6:,.0f} MB"
+        f"{time.process_time() - began:.1f} s of CPU, {path.stat().st_size / 1e6:,.0f} MB"
     )
     return journal
 
@@ -74,16 +77,16 @@ def is_shown(summary: dict) -> bool:
     return bool(summary["nodes"] and summary["open_incidents"] and summary["loop"]["alive"])
 
 
-def timed_start(serve: Serve) -> tuple[float, float]:
+def timed_start(serve: Serve) -> tuple[float, ...]:
     """From the command until a page with the racks and the incidents, and until the rest is read too."""
     serve.process.kill()
     began = time.monotonic()
     serve.start()
     serve.wait(lambda: is_shown(answer(serve, "summary")), "the racks and the incidents")
     serve.get("")
-    page_s = time.monotonic() - began
+    to_the_page = time.monotonic() - began, serve.cpu_s()
     serve.wait(lambda: answer(serve, "kit")["parts"] and answer(serve, "record"), "the kit and the record")
-    return page_s, time.monotonic() - began
+    return *to_the_page, time.monotonic() - began, serve.cpu_s()
 
 
 def memory_mb(serve: Serve) -> list[float]:
@@ -109,16 +112,17 @@ def slowest_page_s(journal: JournalDatabase, node: str) -> float:
     ]
     seconds = []
     for wanted in filters:
-        began = time.monotonic()
+        began = time.process_time()
         journal.page(wanted)
-        seconds.append(time.monotonic() - began)
+        seconds.append(time.process_time() - began)
     return max(seconds)
 
 
 def command_s(stage: LocalStage, name: str) -> float:
-    began = time.monotonic()
+    """Of CPU."""
+    before = os.times()
     stage.start(name, "--cluster", "site.yaml").process.wait()
-    return time.monotonic() - began
+    return sum(os.times()[2:4]) - sum(before[2:4])
 
 
 def measure(stage: LocalStage, days: float) -> ServeFigures:
@@ -129,10 +133,12 @@ def measure(stage: LocalStage, days: float) -> ServeFigures:
     starts = [timed_start(serve) for _ in range(STARTS)]
     it = ServeFigures(*map(statistics.median, zip(*starts, strict=True)), *memory_mb(serve))
     serve.process.kill()
-    print(f"  To the first page: {it.page_s:.1f} s; with the track record and the kit: {it.whole_s:.1f} s")
+    print(f"  To the first page: {it.page_s:.1f} s ({it.page_cpu_s:.1f} s of CPU)")
+    print(f"  With the track record and the kit: {it.whole_s:.1f} s ({it.whole_cpu_s:.1f} s of CPU)")
     print(f"  Memory: {it.memory_mb:.0f} MB, and {it.peak_mb:.0f} MB at most")
-    print(f"  status: {command_s(stage, 'status'):.1f} s; incidents: {command_s(stage, 'incidents'):.1f} s")
-    print(f"  The slowest page of events: {slowest_page_s(journal, nodes[1]):.2f} s", flush=True)
+    for name in ("status", "incidents"):
+        print(f"  {name}: {command_s(stage, name):.1f} s of CPU")
+    print(f"  The slowest page of events: {slowest_page_s(journal, nodes[1]):.2f} s of CPU", flush=True)
     return it
 
 

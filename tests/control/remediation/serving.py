@@ -1,10 +1,12 @@
 """The real `serve` on a stage, with a cluster file, a token, and a stand-in for the site's commands."""
 
 import json
+import os
 import sys
 import time
 import urllib.request
 from datetime import UTC, datetime
+from pathlib import Path
 
 from spareplan.journal.database import JournalDatabase
 from tests.labs.facility import UNIT
@@ -85,6 +87,11 @@ class Serve:
     @property
     def said(self):
         return self.earlier + self.process.output
+
+    def cpu_s(self):
+        """On the pretend cluster: the processor time that it has used."""
+        fields = Path(f"/proc/{self.process.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def wait(self, condition, what):
         def holds():
