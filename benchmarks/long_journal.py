@@ -129,6 +129,7 @@ def measure(stage: LocalStage, days: float) -> ServeFigures:
     stage.racks.lay_out(topology := even_racks(RACKS, 18))
     nodes = [node for rack in topology.racks for node in rack.nodes]
     journal = generate(stage.journal_path, nodes, days)
+    stage.variables["PYTHONDONTWRITEBYTECODE"] = ""  # An installed package has its bytecode.
     serve = Serve(stage, sections=SITE, interval="10s")
     starts = [timed_start(serve) for _ in range(STARTS)]
     it = ServeFigures(*map(statistics.median, zip(*starts, strict=True)), *memory_mb(serve))

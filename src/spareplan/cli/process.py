@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,21 @@ def collected_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Keep the garbage collector off what exists when the block ends, such as the modules that it imports.
+
+    It would go through them all several times while they load, and again in every full collection, during
+    which no thread runs.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def give_back_large_blocks() -> None:

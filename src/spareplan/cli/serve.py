@@ -100,7 +100,10 @@ def serve(
         if once:
             controller.one_pass()
         else:
-            from spareplan.web.server import tls_context
+            from spareplan.cli.process import loading_for_good
+
+            with loading_for_good():
+                from spareplan.web.server import tls_context
 
             tls = tls_context(tls_cert, tls_key)
             _keep_serving(backend, journal, controller, poll_s, listen, token_file, tls, runs_dir)

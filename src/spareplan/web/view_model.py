@@ -25,9 +25,10 @@ from spareplan.web.incidents import moment
 from spareplan.web.polling import NOT_READ_YET, BackgroundReader
 from spareplan.web.rack_map import NodeUse, RackView, faulty_nodes, rack_map
 from spareplan.web.tiers import TierWatch
-from spareplan.web.track_record import read_track_record
+from spareplan.web.track_record import TrackRecord, read_track_record
 
 MOST_EVENTS = 200
+_FIRST_PASS_S = 3.0
 _SILENT_S = MINUTE
 _STAND_INS_S = 30 * DAY
 
@@ -81,9 +82,7 @@ class ViewModel:
         self.live, self._stale_after_s = live, max(_SILENT_S, 3 * interval_s)
         self.tiers = TierWatch(live.cluster, stop)
         self._planned = _planned(live)
-        self.record = BackgroundReader(
-            lambda: read_track_record(live.journal.database.path, self.plan), 30, 5 * MINUTE, stop
-        )
+        self.record = BackgroundReader(self._read_track_record, 30, 5 * MINUTE, stop)
         self.events = BackgroundReader(self._read_events, 3, MINUTE, stop)
         self._stand_ins = BackgroundReader(
             lambda: read_stand_ins(live.journal.database, time.time() - _STAND_INS_S), 5, 5 * MINUTE, stop
@@ -187,6 +186,11 @@ class ViewModel:
         if known.trouble or known.seen is None:
             return known.trouble or "The engine has not answered yet."
         return "The engine has stopped answering." if now - known.seen.at > self._stale_after_s else None
+
+    def _read_track_record(self) -> TrackRecord:
+        """It reads every outage, so at the start it lets the incidents, which are more urgent, go first."""
+        self.live.has_decided.wait(_FIRST_PASS_S)
+        return read_track_record(self.live.journal.database.path, self.plan)
 
     def _read_events(self) -> list[EventRow]:
         journal = self.live.journal.database

@@ -111,6 +111,8 @@ class ServeState:
         self.finding_store = FindingStore(rules)
         self.wake = threading.Event()
         """Set when there is something to decide on."""
+        self.has_decided = threading.Event()
+        """Set once the remediation loop has made its first pass."""
         self.excused: frozenset[tuple[str, int]] = frozenset()
         """Drains that the breaker no longer counts: each a node, and when its incident opened."""
         self.restock: Callable[[], None] = lambda: None
@@ -140,6 +142,8 @@ class ServeState:
     def publish(self, **changes: Any) -> None:
         with self._lock:
             self._known = replace(self._known, **changes)
+        if "decided_at" in changes:
+            self.has_decided.set()
 
     def read_switches(self) -> None:
         self.publish(paused=self.pause.is_on(), drilled=self.silences.read())

@@ -68,19 +68,21 @@ def decide(inputs: DecisionInputs, policy: RemediationPolicy, rules: Rules) -> l
 
 def _unclaimed(context: DecisionContext, incident: Incident) -> IncidentUpdate:
     """An incident that nothing speaks for has ended, unless that is only because nothing can be seen."""
+    if incident.closed:
+        return IncidentUpdate(incident)
     found = context.findings.get(incident.subject, ())
     unsure = not incident.topic and any(it.action is Action.UNKNOWN or it.action.grave for it in found)
     calm_s = context.calm_s(incident.subject)
     # A reading that hovers at its limit makes one incident, not one for each crossing.
     unsure |= not incident.topic and calm_s is not None and calm_s < context.policy.same_cause_s
-    if incident.closed or unsure or not context.inputs.fresh:
+    if unsure or not context.inputs.fresh:
         return IncidentUpdate(incident)
     return IncidentUpdate(replace(incident, status=IncidentStatus.CLEARED, note="It no longer shows."))
 
 
 def _revised(context: DecisionContext, incident: Incident) -> Incident:
     known = context.known.get(incident.id)
-    if known is not None and known == incident:
+    if known is not None and (known is incident or known == incident):
         return known
     changed_at = incident.changed_at if incident.status is IncidentStatus.RETURNED else context.now
     return replace(incident, changed_at=changed_at, revision=known.revision + 1 if known else 0)
