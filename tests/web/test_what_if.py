@@ -105,7 +105,7 @@ def test_plan_on_the_offered_file_gives_the_figures_shown_for_the_values_shown(t
 
 
 def check_random_sliders(path, folder, cli, dice):
-    cluster = load_cluster(path)
+    cluster = settle(load_cluster(path)).cluster  # Without any pool of an example that has retired by now.
     planner, index = Planner(cluster), dice.randrange(len(cluster.workloads))
     change = WhatIf(cluster.workloads[index].name)
     for slider in planner.panel(change).sliders:
@@ -131,7 +131,8 @@ def check_random_sliders(path, folder, cli, dice):
     assert said["unavailability"] == words.share(pool["unavailability"])
     if change.unavailability and said["unavailability"] != words.share(change.unavailability):
         assert f"These figures are for {said['unavailability']}" in panel.html
-    job = load_cluster(saved).workloads[index]
+    edited = settle(load_cluster(saved), date.fromisoformat(as_of)).cluster
+    job = edited.workloads[index]
     if change.slice:
         assert job.slices == (None if change.slice == "auto" else (change.slice,))
         size = words.count(plan["spares"][index]["slice"], "node")
@@ -141,8 +142,8 @@ def check_random_sliders(path, folder, cli, dice):
     assert said["spares"].startswith("auto: " if job.spares is None else f"{job.spares:,} ")
     if change.lead_time_s:
         assert said["lead_time_s"] == words.duration(change.lead_time_s)
-        longest_s = max(part.lead_time_s for pool in load_cluster(saved).pools for part in pool.parts)
-        assert longest_s == pytest.approx(change.lead_time_s)
+        longest_s = max(part.lead_time_s for pool in edited.pools for part in pool.parts)
+        assert longest_s == change.lead_time_s
     if change.interval_s:
         assert job.checkpoint.interval_s == (None if change.interval_s == "auto" else change.interval_s)
         [saves] = (it for it in plan["checkpoints"] if it["workload"] == job.name)
@@ -170,6 +171,12 @@ def test_doubled_lead_times_give_the_answer_of_plan(tmp_path, stock):
     by_hand = make_plan(by_hand.cluster, changed.as_of)
     assert replace(changed, assumptions=()) == replace(by_hand, assumptions=())
     assert "Lead times include a factor of" in [it.name for it in changed.assumptions]
+
+
+def test_a_lead_time_is_met_exactly_where_its_factor_has_no_end(tmp_path):
+    edited = what_if_file(inputs_of(tmp_path), WhatIf(lead_time_s=2 * DAY))
+    assert edited.edits == ("kit.lead_time_factor: 0.03333333333",)
+    assert max(part.lead_time_s for part in edited.inputs().main_pool.parts) == 2 * DAY
 
 
 def test_a_failure_rate_factor_gives_what_the_rates_would_if_they_were_stated(tmp_path):

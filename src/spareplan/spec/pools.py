@@ -148,10 +148,10 @@ def _read_pool(
     kit = KitPolicy(
         fill.figure("kit.fill_rate", file.kit.fill_rate), file.kit.budget, file.kit.lead_time_factor
     )
-    parts = tuple(
-        replace(part, lead_time_s=part.lead_time_s * kit.lead_time_factor)
-        for part in read_cluster_parts(file, fill, source)
-    )
+    parts = read_cluster_parts(file, fill, source)
+    if (factor := kit.lead_time_factor) != 1:
+        # In whole seconds, so that 0.0333333333 of 60 days is 2 days, and not just under.
+        parts = tuple(replace(it, lead_time_s=float(round(it.lead_time_s * factor))) for it in parts)
     check_rates(file, reliability, parts, source)
     if keys.in_service_from and keys.in_service_until and keys.in_service_from >= keys.in_service_until:
         problem = f"it enters service on {keys.in_service_from}, and leaves it on {keys.in_service_until}"

@@ -213,7 +213,7 @@ def _lead_time_edits(base: Inputs, keys: WrittenKeys, wanted_s: float) -> Iterat
         kit = owner.get("kit") or {}
         if owner is keys or "lead_time_factor" in kit:
             factor = float(kit.get("lead_time_factor", 1)) * wanted_s / longest_lead_time_s(base)
-            yield _KeyEdit((*place, "kit", "lead_time_factor"), float(f"{factor:.7g}"))
+            yield _KeyEdit((*place, "kit", "lead_time_factor"), float(f"{factor:.10g}"))
 
 
 def _failure_rate_factor(pool: PoolInputs, wanted: float) -> float:
