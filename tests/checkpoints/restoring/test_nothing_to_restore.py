@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from spareplan.checkpoints import transfer
-from spareplan.checkpoints.stores import NoAnswerError
+from spareplan.checkpoints.catalog.reading import CatalogReader, lasting_orphans
+from spareplan.checkpoints.stores import NoAnswerError, open_store
 from tests.checkpoints.copies import Folder, files_in, train
 
 
@@ -73,6 +74,14 @@ def test_a_buckets_root_and_a_mistyped_prefix_are_not_empty(ckpt, restore, run, 
         assert "pretrain" in ckpt("take-over", at(prefix), "--site", "standby", status=2).err
     restore(at("finetune"), "--new-run", status=4)
     assert not [key for key in list(bucket.keys()) if "epochs" in key]
+
+
+def test_a_copy_that_was_pruned_while_the_store_was_listed_is_no_orphan(synced):
+    shutil.rmtree(synced.path / "manifests")
+    catalog = CatalogReader(store := open_store(synced.path)).read()
+    assert lasting_orphans(store, catalog) == catalog.orphans != []
+    shutil.rmtree(synced.path / "copies")
+    assert lasting_orphans(store, catalog) == []
 
 
 def test_files_whose_manifests_are_lost_are_named_and_never_deleted(ckpt, restore, synced, run, machine):

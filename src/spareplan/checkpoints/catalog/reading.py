@@ -202,6 +202,17 @@ def is_committed(store: Store, copy_id: str) -> bool:
     return store.stat(layout.record_key(layout.MANIFESTS, copy_id)) is not None
 
 
+def lasting_orphans(store: Store, catalog: Catalog) -> list[str]:
+    """The catalog's orphans, less those that another agent was committing or pruning between its listings."""
+    return [
+        copy_id
+        for copy_id in catalog.orphans
+        if uploads.started_at(store, copy_id) is None
+        and not is_committed(store, copy_id)
+        and any(True for _ in store.entries(layout.data_prefix(copy_id)))
+    ]
+
+
 def _in_order(copies: list[Copy]) -> tuple[Copy, ...]:
     copies.sort(key=lambda copy: (recency(copy.manifest) if copy.manifest else (), copy.id), reverse=True)
     return tuple(copies)

@@ -18,7 +18,7 @@ from spareplan.checkpoints.catalog.emptiness import NEW_RUN_HINT, WrongAddressEr
 from spareplan.checkpoints.catalog.epochs import FencedError
 from spareplan.checkpoints.catalog.lineages import lineage_key, newest_first
 from spareplan.checkpoints.catalog.manifests import Manifest, ManifestFile
-from spareplan.checkpoints.catalog.reading import CopyStatus, is_committed
+from spareplan.checkpoints.catalog.reading import CopyStatus, is_committed, lasting_orphans
 from spareplan.checkpoints.catalog.survey import epochs_of_run, still_answers, survey
 from spareplan.checkpoints.restoring.selection import Choices, NothingToRestoreError, Selection, StoredCopy
 from spareplan.checkpoints.restoring.target import MovedAside, RestoreTarget, opened
@@ -372,7 +372,7 @@ class _Attempt:
         for path, leads_to in manifest.links.items():
             yield f"{manifest.relative(path)} is a link to {leads_to}, which was not copied"
         for one in self._surveyed:
-            if orphans := [it for it in one.catalog.orphans if not is_committed(one.store, it)]:
+            if orphans := lasting_orphans(one.store, one.catalog):
                 yield f"{one.store.address}: {orphans[-1]} has no manifest, and may be newer"
         if self._epochs.current and not self._site:
             yield (

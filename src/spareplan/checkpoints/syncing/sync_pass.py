@@ -17,7 +17,7 @@ from spareplan.checkpoints.catalog.damage import DamageMark, find_damage, write_
 from spareplan.checkpoints.catalog.epochs import Epochs, FencedError
 from spareplan.checkpoints.catalog.lineages import lineages
 from spareplan.checkpoints.catalog.manifests import EarlierCheckpoint, Manifest
-from spareplan.checkpoints.catalog.reading import Catalog, is_committed
+from spareplan.checkpoints.catalog.reading import Catalog, is_committed, lasting_orphans
 from spareplan.checkpoints.scanning.results import Checkpoint
 from spareplan.checkpoints.stores import DamagedError, RefusedError, Store, StoreFullError, clean_up
 from spareplan.checkpoints.syncing import retention
@@ -412,8 +412,7 @@ class SyncPass:
             writing.remove_upload(self.store, copy_id)
 
     def _note_problems(self) -> None:
-        # An upload that was committed between two listings looks like an orphan too.
-        if orphans := [it for it in self.catalog.orphans if not is_committed(self.store, it)]:
+        if orphans := lasting_orphans(self.store, self.catalog):
             self._notes.append(
                 f"{layout.COPIES}/ holds {words.count(len(orphans), 'folder')} with no manifest, such as "
                 f"{orphans[-1]}. The manifests may have been lost, so only you can delete them."
