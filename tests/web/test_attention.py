@@ -150,7 +150,7 @@ def test_a_spare_that_took_over_shows_on_the_node_the_job_and_the_incident(tmp_p
             page = server.client.get(f"/live?rack={rack}").text
     for part, times in (("racks", 2), ("jobs", 1), ("incidents", 1)):
         section = re.search(rf'<section id="{part}".*?</section>', page, re.S)[0]
-        assert section.count("r001n17 took over from r001n05") == times, part
+        assert section.count('r001n17</a> took over from <a href="nodes/r001n05">') == times, part
 
 
 def test_figures_that_drift_add_few_events_and_the_last_is_journalled(tmp_path):
