@@ -129,7 +129,7 @@ def test_on_a_phone_the_list_comes_first_and_the_keyboard_alone_works_a_control(
         assert first["y"] + first["height"] <= PHONE["height"]
         assert first["y"] < page.locator("#facts").bounding_box()["y"]
 
-        page.focus("#top nav a:last-child")
+        page.focus("#top button")
         page.keyboard.press("Tab")
         opener = page.locator(".item").first.get_by_role("button", name="Acknowledge")
         expect_soon(opener).to_be_focused()
