@@ -1,10 +1,12 @@
 """The keeper as a run meets it: a trainer saves, all workers stop, and the next generation needs a save."""
 
 import os
+import pickle
 import shutil
 import threading
 import time
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -94,6 +96,30 @@ def test_a_torn_save_is_under_way_until_the_workers_stop_and_then_moved_aside(ke
     assert len(list(folder.parent.glob(".spareplan-set-aside-out/*/step-20/*.distcp"))) == 2
     save(folder, 20)
     assert restarted(one) == "step-20"
+
+
+@pytest.mark.parametrize("name", ["ckpt_{:06}.npz", "model-{}.pkl"])
+def test_saves_that_are_one_file_of_arrays_are_judged_too(keeper, folder, name):
+    one = keeper()
+    folder.mkdir()
+    for step in (50, 100, 150):
+        with (folder / name.format(step)).open("wb") as file:
+            arrays = {"w": np.full(200, step / 7), "step": step}
+            np.savez(file, **arrays) if name.endswith(".npz") else pickle.dump(arrays, file)
+    os.truncate(folder / name.format(150), 300)
+
+    assert restarted(one) == name.format(100)
+    assert listed(folder) == sorted(name.format(step) for step in (50, 100))
+
+
+def test_a_folder_of_numbered_files_that_are_no_saves_is_remarked_on(keeper, folder):
+    one = keeper()
+    folder.mkdir()
+    assert seen(one).notes == ()
+    for step in (50, 100):
+        np.savez(folder / f"dump_{step}.npz", np.ones(3))
+
+    assert ["recognised as a save" in note for note in seen(one).notes] == [True]
 
 
 def test_a_torn_first_save_leaves_a_start_from_scratch(keeper, folder):

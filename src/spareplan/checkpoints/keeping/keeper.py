@@ -18,6 +18,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spareplan.checkpoints import names
 from spareplan.checkpoints.catalog.manifests import Manifest
 from spareplan.checkpoints.keeping import own_saves
 from spareplan.checkpoints.keeping.fallback import FallbackSave, HeldSave
@@ -431,6 +432,11 @@ class Keeper:
             notes.append(f"Nothing keeps the trainer from deleting its last good save: {self._not_held[1]}.")
         if self._own.newest is None and any(map(own_saves.cannot_be_judged, bad)):
             notes.append("The saves' format cannot be checked, so the run cannot restart from them.")
+        if not self._scan.checkpoints and sum(names.number(it) is not None for it in self._scan.left_out) > 1:
+            notes.append(
+                "None of the numbered files in --checkpoints is recognised as a save, so they are neither "
+                "checked nor copied. Save each into a folder such as step-100/."
+            )
         return notes
 
     def _note(self, event: str) -> None:

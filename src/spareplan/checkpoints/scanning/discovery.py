@@ -18,6 +18,7 @@ from spareplan.checkpoints.scanning.results import ScanRules
 from spareplan.checkpoints.scanning.save import Save
 from spareplan.checkpoints.tree import FolderListing
 
+_ARRAY_SAVE = re.compile(r"(checkpoint|ckpt|chkpt|model|weights|params).*\.(npz|pkl|pickle|msgpack)", re.I)
 _ALIAS = re.compile(r"(last|latest|best|final)([-_.](checkpoint|ckpt|model))?")
 
 
@@ -42,6 +43,8 @@ class Discovery:
     pointers: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     """The error, by the folder's name."""
+    array_saves: frozenset[str] = frozenset()
+    """Files of the top folder, such as `ckpt_100.npz`, that are saves since it has no others."""
 
     @classmethod
     def of(cls, root: FolderListing, rules: ScanRules) -> Discovery:
@@ -49,6 +52,9 @@ class Discovery:
         if discovery._is_save(root):
             discovery.saves.append(Save(".", root))
         else:
+            discovery._search(root, "")
+        if not discovery.saves and (arrays := frozenset(filter(_is_array_save, root.files))):
+            discovery = cls(rules, array_saves=arrays)
             discovery._search(root, "")
         return discovery
 
@@ -109,7 +115,8 @@ class Discovery:
                 or is_replacing
                 or (is_alias and names.tag(name))
             ):
-                has_weights = name in folder.files and self._holds_weights(name)
+                is_array_save = folder.parent is None and name in self.array_saves
+                has_weights = is_array_save or (name in folder.files and self._holds_weights(name))
                 yield FolderEntry(name, has_weights, self_contained=has_weights and name.endswith(".ckpt"))
         for name in folder.subfolders:
             if name.startswith("."):
@@ -221,6 +228,11 @@ class Discovery:
                 yield names.number(below.name)
             elif prefix:
                 yield names.stated_step(below.name)
+
+
+def _is_array_save(name: str) -> bool:
+    """Whether a file of arrays is named as a numbered save. Beside other saves, it is only a part of one."""
+    return bool(_ARRAY_SAVE.fullmatch(name)) and names.number(name) is not None and not names.stem(name)
 
 
 def _likely_step(name: str) -> int | None:
