@@ -54,7 +54,7 @@ def show(
         typer.Option("--kind", metavar="KIND", help="Only this kind, such as node-down. Repeatable."),
     ] = None,
     node: Annotated[
-        str, typer.Option("--node", metavar="NODE", help="Only what is about this node, or touches it.")
+        str, typer.Option("--node", metavar="NAME", help="Only what is about this node, or touches it.")
     ] = "",
     job: Annotated[
         str, typer.Option("--job", metavar="JOB", help="Only what is about this job or run.")
