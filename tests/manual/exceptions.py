@@ -72,6 +72,7 @@ OTHERS_FLAGS = {
     "run on Kubernetes": "--image --namespace --priority-class --service-account --cpu --memory "
     "--node-selector --env --volume --no-wrapper --imex-channel --resource-claim --rdma --network",
     "torchrun": "--nproc-per-node --nnodes --standalone",
+    "trainers": "--output_dir",
     "model servers": "--model-id --model-repository",
     "examples/train.py": "--every --folder --pace",
     "the benchmarks": "--seconds --inputs --ignore-checksum --peer --rounds",
