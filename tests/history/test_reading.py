@@ -121,13 +121,28 @@ def test_planned_work_on_several_nodes_at_once_is_no_burst_of_failures(read):
     "rows",
     [
         UPGRADE.replace("Firmware upgrade", "Unplanned maintenance"),
+        UPGRADE.replace("Firmware upgrade", "Corrective maintenance"),
         "".join(f"n{it},{it},{it + 1},maintenance\n" for it in range(8)),
         "".join(f"n{it},{it},,maintenance\n" for it in range(8)),
     ],
-    ids=["unplanned", "one at a time", "never closed"],
+    ids=["unplanned", "corrective", "one at a time", "never closed"],
 )
 def test_other_maintenance_counts(read, rows):
     assert len(read(HEADER + rows).outages) == rows.count("\n")
+
+
+@pytest.mark.parametrize("usually_down", [0.5, 2, 20])
+def test_repairs_that_are_filed_as_maintenance_and_overlap_by_chance_count(tmp_path, usually_down):
+    random, path = np.random.default_rng(0), tmp_path / "log.csv"
+    starts = np.sort(random.uniform(0, 365, 400))
+    ends = starts + random.exponential(usually_down * 365 / 400, 400)
+    repairs = [f"n{it},{starts[it]},{ends[it]},GPU swap scheduled\n" for it in range(400)]
+    upgrade = [f"n{it},200,200.001,Firmware upgrade\n" for it in range(400, 1000)]
+    path.write_text("".join((HEADER, *repairs, *upgrade)))
+
+    # Those that overlap the upgrade cannot be told from it.
+    beside_it = np.count_nonzero((starts <= 200) & (ends > 200))
+    assert read_log(path, 1000).faults_by_cause == {"GPU swap scheduled": 400 - beside_it}
 
 
 def test_a_tickets_subcategory_is_part_of_its_cause(read):

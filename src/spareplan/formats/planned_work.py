@@ -16,7 +16,9 @@ PLANNED_WORDS = (
 )
 _PLANNED = re.compile(rf"\b(?:{'|'.join(PLANNED_WORDS)})s?\b", re.IGNORECASE)
 _FAILURE = re.compile(
-    r"\b(?:unplanned|unscheduled|emergency|fail|error|xid|ecc|fault|broken|dead\b|rma\b)", re.IGNORECASE
+    r"\b(?:unplanned|unscheduled|emergency|corrective|reactive|breakdown"
+    r"|fail|error|xid|ecc|fault|broken|dead\b|rma\b)",
+    re.IGNORECASE,
 )
 
 

@@ -7,23 +7,29 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from spareplan.formats.fault_files import Faults
 from spareplan.formats.planned_work import names_a_failure, names_planned_work
+from spareplan.history.log import LogWindow
 from spareplan.system import words
 from spareplan.system.units import DAY, YEAR
 
 CAMPAIGN_NODES = 4
 """Planned work on this many nodes at once is a campaign. On fewer, spares stand in as for a failure."""
+_LEAST_CHANCE = 1e-4
+"""Work that overlaps less often than this by chance was planned together."""
+_MOMENTS = 10_000
 _FEWEST_TIMES = 40
 _FEWEST_FINISHED = 10
 """It takes this many finished faults to show how long a fault of this log can last."""
 
 
-def campaign_rows(faults: Faults) -> NDArray[np.bool_]:
+def campaign_rows(faults: Faults, window: LogWindow) -> NDArray[np.bool_]:
     """The faults that are planned work on several nodes at once, such as a firmware upgrade.
 
-    As failures they would be a burst, and the plan would buy spare nodes for all of it.
+    As failures they would be a burst, and the plan would buy spare nodes for all of it. But where a site
+    files its repairs as maintenance, many overlap all the time, and those are failures.
     """
     planned, failed = np.zeros_like(faults.starts), np.zeros_like(faults.starts)
     for labels in (faults.cause, *faults.details):
@@ -33,11 +39,15 @@ def campaign_rows(faults: Faults) -> NDArray[np.bool_]:
     start_s, end_s = faults.start_s[rows], faults.end_s[rows]
     # Work without an end would stay beside all later work, so it is counted only at its start.
     end_s = np.maximum(np.where(np.isinf(end_s), start_s, end_s), start_s + 1)
-    starts_s = np.sort(start_s)
-    at_once = np.searchsorted(starts_s, starts_s, "right") - np.searchsorted(
-        np.sort(end_s), starts_s, "right"
-    )
-    crowded_s = starts_s[at_once >= CAMPAIGN_NODES]
+    starts_s, ends_s = np.sort(start_s), np.sort(end_s)
+
+    def at_once(times_s: NDArray[np.float64]) -> NDArray[np.intp]:
+        return np.searchsorted(starts_s, times_s, "right") - np.searchsorted(ends_s, times_s, "right")
+
+    over_time, at_starts = at_once(np.linspace(window.opens_s, window.closes_s, _MOMENTS)), at_once(starts_s)
+    usual = over_time[over_time < 2 * np.median(over_time) + CAMPAIGN_NODES].mean()
+    chance_of_so_many_others = special.pdtrc(at_starts - 2, usual)
+    crowded_s = starts_s[(at_starts >= CAMPAIGN_NODES) & (chance_of_so_many_others < _LEAST_CHANCE)]
     found = np.zeros_like(faults.starts)
     found[rows] = np.searchsorted(crowded_s, start_s) < np.searchsorted(crowded_s, end_s)
     return found

@@ -89,7 +89,7 @@ def _read(path: Path, nodes: int, options: LogOptions) -> _WholeLog:
         )
     notes = [*faults.notes, *_exclude(faults, options.exclude)]
     if not options.count_planned:
-        faults.row_filter.drop(campaign_rows(faults), _CAMPAIGN)
+        faults.row_filter.drop(campaign_rows(faults, window), _CAMPAIGN)
     end_s, on_ends = end_forgotten_faults(faults, window.closes_s)
     notes += filter(None, (on_ends, _stray_note(events_s[stray], window), silence_note(events_s, window)))
     return _WholeLog(replace(faults, end_s=end_s), window, tuple(notes), has_lines=not from_journal)
