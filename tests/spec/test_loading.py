@@ -129,6 +129,8 @@ def test_redundant_parts_do_not_count_against_the_total_rate(load):
     [
         ("currency: ¥, node: 45M", 150),
         ("currency: €, node: 200k", 1),
+        ("currency: €, node: 1M", 1),
+        ("currency: chf, node: 1M", 1),
         ("currency: €, node: 200k, per_dollar: 0.9", 0.9),
         ("node: 45M", 1),
     ],

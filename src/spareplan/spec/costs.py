@@ -11,6 +11,10 @@ from spareplan.spec.section import Section
 from spareplan.system import words
 from spareplan.system.units import HOUR
 
+_NEAR_THE_DOLLAR = {
+    *("USD", "€", "EUR", "£", "GBP", "CHF"),
+    *("C$", "CA$", "CAD", "A$", "AU$", "AUD", "NZ$", "NZD", "S$", "SGD"),
+}
 TO_BE_FILLED_IN = "still to be filled in"
 """How the source of a price starts, if the file marks the price as FILL-IN."""
 _IDLE_W_PER_GPU = 250.0
@@ -44,6 +48,11 @@ class CostKeys(Section):
     @property
     def is_in_dollars(self) -> bool:
         return self.currency in {"$", "US$", "USD"}
+
+    @property
+    def is_near_the_dollar(self) -> bool:
+        """Whether the currency is known to be within a factor of two of the US dollar."""
+        return self.is_in_dollars or self.currency.upper() in _NEAR_THE_DOLLAR
 
     def converted(self, price: Figure[float]) -> Figure[float]:
         """A price in the file's currency. One that the file does not state is in US dollars."""

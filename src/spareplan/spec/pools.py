@@ -101,7 +101,7 @@ def with_exchange_rate(file: ClusterFile, load_preset: PresetLoader) -> ClusterF
 
     Left as they are, the presets' prices would be a hundredth of the truth in yen or rupees.
     """
-    if file.costs.per_dollar or file.costs.is_in_dollars:
+    if file.costs.per_dollar or file.costs.is_near_the_dollar:
         return file
     priced = [(it.costs, it.preset or file.preset) for it in file.pools] + [(file.costs, file.preset)]
     ratios = [
