@@ -110,6 +110,17 @@ def test_a_script_may_delete_other_things(deletion):
     assert read(deletion, "srun python train.py --output_dir out --cache_dir /tmp/cache").nodes == 1
 
 
+@pytest.mark.parametrize("log", ["logs/%j-%t", "logs/train.log"])
+def test_a_steps_log_is_no_checkpoint(log):
+    assert read("rm -rf logs; mkdir logs", f"srun --output={log} python train.py --save out").nodes == 1
+
+
+@pytest.mark.parametrize("mention", ['echo "restart $SLURM_RESTART_COUNT"', "# See SLURM_RESTART_COUNT."])
+def test_printing_the_restart_count_does_not_guard_a_deletion(mention):
+    with pytest.raises(InputError, match="saves there"):
+        read(mention, "rm -rf out", "srun python train.py --output_dir out")
+
+
 def test_an_exported_value_stays_out_of_the_runs_public_files():
     assert "secret" not in repr(read("#SBATCH --export=ALL,HF_TOKEN=secret").batch)
 

@@ -65,6 +65,8 @@ _SAVES_INTO = re.compile(
     r"|default_root)[-_.](?:dir|path|folder))[= ]\s*([^\s;&|]+)"
 )
 """A trainer's usual option for its folder, such as --output_dir, --save or checkpoint.folder."""
+_LOG_FILE = re.compile(r"%\d*[AaJjNnstux]|\.(?:log|out|err|txt)$")
+"""What srun's own --output names."""
 _STARTS_STEPS = re.compile(r"(?:^|[;&|(]|\b(?:exec|time|then|do)\s)\s*(?:\S*/)?srun\s")
 
 
@@ -175,12 +177,12 @@ def _refuse_emptying_the_output(path: Path, text: str) -> None:
 
     Under sbatch that clears the last job's saves once. Here it would delete this run's at every restart.
     """
-    if "SLURM_RESTART_COUNT" in text:
+    if any("SLURM_RESTART_COUNT" in line for _, line in _commands(text)):
         return
     deleted: dict[str, int] = {}
     for number, line in _commands(text):
         plain = re.sub(r"""["'{}]""", "", line)
-        for folder in (_as_folder(it) for it in _SAVES_INTO.findall(plain)):
+        for folder in (_as_folder(it) for it in _SAVES_INTO.findall(plain) if not _LOG_FILE.search(it)):
             if above := next((it for it in deleted if f"{folder}/".startswith(f"{it}/")), None):
                 raise InputError(
                     f"it deletes {quoted(above)}, and line {number} saves there. {_ONCE} "
