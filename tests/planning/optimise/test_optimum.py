@@ -111,12 +111,12 @@ def test_a_slice_that_gets_less_from_the_racks_is_chosen_where_its_spares_cost_l
     assert "they cost more all the same" in advice(plan, "slice")[0].reason
 
 
-def test_a_fitted_input_says_whether_its_log_allows_the_flip(tmp_path):
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_fitted_input_says_whether_its_log_allows_the_flip(tmp_path, factor):
     calm_log(tmp_path, nodes=40, days=200)
     chat = "workloads: [{name: chat, kind: inference, nodes: 30, downtime_cost_per_hour: 50000}]"
-    found = optimised(
-        tmp_path, "cluster: {nodes: 40}", "reliability: {history: faults.csv}", chat
-    ).optimisation
+    reliability = f"reliability: {{history: faults.csv, failure_rate_factor: {factor}}}"
+    found = optimised(tmp_path, "cluster: {nodes: 40}", reliability, chat).optimisation
     flips = {row.name: [flip for flip in (row.below, row.above) if flip] for row in found.sensitivities}
     assert any(flip.within_interval for flip in flips["Node MTBF"])
     assert not any(flip.within_interval for flip in flips["Price of a node"])

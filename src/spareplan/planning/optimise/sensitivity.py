@@ -186,6 +186,8 @@ def _inputs(study: PoolStudy) -> Iterator[_Input]:
     pool, costs = study.pool, study.pool.spec.costs
     fit = pool.history.fit if pool.history else None
     mtbf, repair = (fit.node_mtbf_interval_days, fit.repair_mean_interval_days) if fit else (None, None)
+    if mtbf and (stated_factor := pool.spec.reliability.failure_rate_factor) != 1:
+        mtbf = Interval(mtbf.low / stated_factor, mtbf.high / stated_factor)
     yield _Input(
         "Node MTBF", pool.rates.node_mtbf_s, words.duration, lambda it, by: it.failing_more(1 / by), mtbf
     )
