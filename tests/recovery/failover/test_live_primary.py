@@ -134,7 +134,7 @@ def test_a_last_save_that_is_lost_with_the_primary_is_not_given_up_unasked(sites
     spareplan("failover", "--yes", status=3)
     assert (
         "in its folder at harbour, which has stopped answering"
-        in spareplan("failover", "--yes", status=1).err
+        in spareplan("failover", "--yes", status=3).err
     )
     assert spareplan("failover", "--dry-run", "--json", "--accept-loss=pretrain").json["moves"][0][
         "left_behind"
@@ -161,7 +161,7 @@ def test_a_save_that_only_an_earlier_command_saw_is_not_given_up_unasked(
         patch.setitem(dispatch._TASKS, "check", cut_off)
         spareplan("failover", "--yes", status=3)
     spareplan("failover", "--abandon", "--yes")
-    refusal = spareplan("failover", "--yes", status=1).err
+    refusal = spareplan("failover", "--yes", status=3).err
     assert "would go back to step-10, although there is step-90000" in refusal
     assert "If harbour will answer again" in refusal
     assert sites.starts("ridge") == []
@@ -191,6 +191,19 @@ def test_a_mistaken_failover_is_undone_and_the_primarys_job_never_stops(sites, s
     )
     assert sites.stored()[0] > 90_000
     assert spareplan("failover", "--status", "--json").json["jobs"][0]["problems"] == []
+
+
+def test_a_resume_mends_a_job_that_has_stopped_since_the_run_checked_it(sites, spareplan):
+    sites.save(10)
+    spareplan("runbook", "generate")
+    with (sites.folder / "runbooks" / "failover.yaml").open("a") as runbook:
+        runbook.write("  - {name: tell, manual: Tell the users., who: Ann}\n")
+    spareplan("failover", "--yes", status=1)
+    sites.cancel("ridge")
+    wait_until(lambda: not sites.running("ridge"), "the job to end")
+
+    assert "no longer holds" in spareplan("failover", "--yes", "--confirm=tell", "--by=Ann").err
+    assert (sites.running("ridge"), len(sites.starts("ridge"))) == (["pretrain-epoch-1"], 2)
 
 
 def test_recovery_runs_from_the_jobs_own_last_step_whatever_else_is_copied(sites, spareplan):

@@ -19,7 +19,7 @@ from spareplan.checkpoints.stores import DamagedError, open_store
 from spareplan.recovery.failover import dispatch, plans, recoveries
 from spareplan.recovery.failover.evidence import EvidenceReader, JobEvidence
 from spareplan.recovery.failover.jobs import SavePoint, SiteRequest, with_status
-from spareplan.recovery.failover.last_seen import read_last_seen, write_last_seen
+from spareplan.recovery.failover.last_seen import LastSeen, read_last_seen, write_last_seen
 from spareplan.recovery.failover.plans import JobPlan, MoveKind, OperatorChoices
 from spareplan.recovery.failover.promote import RestoreResult, WatchResult
 from spareplan.recovery.failover.recoveries import JobRecovery, StopEvidence, WorkStop
@@ -56,6 +56,8 @@ class JobMover:
         self._unwatched: set[str] = set()
         self._verified: set[str] = set()
         self._unexplained_since: dict[str, float] = {}
+        self._last_seen: dict[str, LastSeen] = {}
+        self._remembered: dict[str, LastSeen] = {}
         self._last_plans: dict[tuple[str, str], JobPlan] = {}
         """By job and target, the last plan that had no problem."""
 
@@ -65,7 +67,10 @@ class JobMover:
     def _plan(self, evidence: JobEvidence, target: str, run: str) -> JobPlan:
         recovery = recoveries.read_recovery(self._store, evidence.job)
         unverified = recoveries.is_unverified(recovery, target)
-        evidence = evidence.remembering(read_last_seen(self._store, evidence.job))
+        job = evidence.job
+        evidence = evidence.remembering(self._last_seen.get(job) or read_last_seen(self._store, job))
+        if evidence.last_seen:
+            self._last_seen[job] = evidence.last_seen
         plan = plans.plan_job(evidence, target, self.choices, run, is_unverified=unverified)
         if earlier := self._last_plans.get((evidence.job, target)):
             plan = plans.unless_sight_was_lost(plan, earlier, self.choices)
@@ -76,16 +81,18 @@ class JobMover:
         self._unexplained_since.setdefault(evidence.job, time.time())
         return plan
 
-    def remember(self, evidence: JobEvidence) -> None:
-        """Keep the saves that were seen at the job's holder, for this command and later ones."""
-        if evidence.last_seen and evidence.last_seen != read_last_seen(self._store, evidence.job):
-            write_last_seen(self._store, evidence.job, evidence.last_seen)
+    def remember(self) -> None:
+        """Store the saves that have been seen at each job's holder, for later commands."""
+        for job, seen in self._last_seen.items():
+            if seen != self._remembered.get(job):
+                write_last_seen(self._store, job, seen)
+                self._remembered[job] = seen
 
     def _look(self, job: str, target: str, context: ActionContext) -> JobPlan:
         """The job's plan as things stand now. Raises its problem."""
         (plan,) = self.plans([job], target, context.run)
         context.wait(0)
-        self.remember(plan.evidence)
+        self.remember()
         if plan.problem:
             raise plan.problem
         if plan.at_target.problem and plan.kind is not MoveKind.LEAVE:
@@ -156,7 +163,7 @@ class JobMover:
         """Give the job to the target, once it has stopped at the source and its last checkpoint restores."""
         self._ensure_proved(job, target, context)
         (plan,) = self.plans([job], target, context.run)
-        self.remember(plan.evidence)
+        self.remember()
         if plan.kind is MoveKind.LEAVE:
             return {"epoch": plan.evidence.epochs.number}
         with self._or_put_back(plan, context):
@@ -369,7 +376,8 @@ class JobMover:
 
     def _remember_in_folder(self, plan: JobPlan, save: SavePoint | None) -> None:
         if seen := plan.evidence.last_seen:
-            write_last_seen(self._store, plan.evidence.job, replace(seen, in_folder=save))
+            self._last_seen[plan.evidence.job] = replace(seen, in_folder=save)
+            self.remember()
 
     def _stop_old_jobs(self, plan: JobPlan, context: ActionContext) -> str:
         if plan.kind in (MoveKind.LEAVE, MoveKind.KEEP) or not plan.needs_fence:

@@ -175,9 +175,6 @@ class _SiteMove:
             mover = JobMover(cluster, self._scope.choices)
             jobs = [job for job in job_names(self._failover) if job in only or not only]
             plans = mover.plans(jobs, self._target, (self._resumed and self._resumed.id) or "")
-            if not self._dry_run:
-                for plan in plans:
-                    mover.remember(plan.evidence)
             if self._resumed is None:
                 self._scope = self._new_scope(plans, mover.reader, watches)
                 mover.choices = self._scope.choices
@@ -222,7 +219,15 @@ class _SiteMove:
             abandon(cluster, operator, record=self._record, leaves=self._scope.moves or ())
         if self._resumed and self._scope.moves is None:
             self._adopt(plans, self._resumed.id or "")
-        result = _recorded(cluster, self._store, execute(record=self._record), operator, watches)
+        # A job may have stopped, or come to train at both sites, since an earlier execution checked it.
+        moves = self._scope.moves
+        is_in_need = any(
+            plan.kind is not MoveKind.LEAVE and (moves is None or plan.evidence.job in moves)
+            for plan in plans
+        )
+        outdated = ("check-jobs",) if is_in_need else ()
+        run = execute(record=self._record, outdated=outdated, on_start=mover.remember)
+        result = _recorded(cluster, self._store, run, operator, watches)
         return replace(result, checkpoints=before.checkpoints, moves=before.moves)
 
     def _adopt(self, plans: Sequence[JobPlan], run: str) -> None:

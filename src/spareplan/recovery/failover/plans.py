@@ -187,7 +187,7 @@ def require_consent_to_loss(plan: JobPlan, choices: OperatorChoices) -> None:
         ways.insert(0, f"If {plan.source} will answer again, wait for that and run the command again.")
     if left.has_diverged and plan.evidence.holder != plan.evidence.primary:
         ways.insert(0, f"If the failover was a mistake, run `spareplan failover --undo --job {job}`.")
-    raise SpareplanError(
+    raise (UnreachableError if left.is_cut_off else SpareplanError)(
         f"{job} would go back to {position.name if position else 'nothing'}, although there is {left}",
         hint=" ".join(ways),
     )

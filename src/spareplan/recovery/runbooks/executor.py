@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -30,7 +30,7 @@ from spareplan.recovery.runbooks.run_state import (
     run_from_ledger,
     step_results,
 )
-from spareplan.recovery.runbooks.steps import ManualStep, Runbook, RunbookStep, fill_references
+from spareplan.recovery.runbooks.steps import ActionStep, ManualStep, Runbook, RunbookStep, fill_references
 from spareplan.system import words
 from spareplan.system.errors import InputError, SpareplanError, quoted
 
@@ -72,12 +72,16 @@ def execute(
     dry_run: bool = False,
     as_if_new: bool = False,
     given: Facts | None = None,
+    outdated: Collection[str] = (),
+    on_start: Callable[[], None] = lambda: None,
     record: EventSink | None = None,
 ) -> RunbookRun:
     """Start the runbook, or resume its unfinished run, which keeps what it was first `given`.
 
     A step that fails or waits is no error: the result says so. A dry run only reads the store, and with
-    `as_if_new` it disregards an unfinished run.
+    `as_if_new` it disregards an unfinished run. `outdated` names actions whose results no longer hold: a
+    resume counts the steps that have done one as failed. `on_start` is called under the lock, once the
+    operator has agreed.
     """
     seen = latest_ledger(store)
     ledger = seen if seen.is_open and not (dry_run and as_if_new) else RunLedger(seen.number + 1)
@@ -97,12 +101,14 @@ def execute(
         _check_unchanged(store, seen)
         session = RunbookSession(runbook, actions, operator, store, lease, ledger, record)
         if ledger.entries:
+            session.reopen(outdated)
             edit = runbook_yaml(runbook) if runbook != _stored(ledger) else ""
             session.write("resumed", by=operator.name, runbook=edit)
         else:
             run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
             text = runbook_yaml(runbook)
             session.write("began", by=operator.name, run=run, runbook=text, facts=dict(given or {}))
+        on_start()
         session.run_steps()
     return run_from_ledger(runbook, session.ledger.entries, actions)
 
@@ -286,6 +292,13 @@ class RunbookSession:
                 )
             )
         self.operator.tell(text)
+
+    def reopen(self, actions: Collection[str]) -> None:
+        steps = step_results(self.ledger.entries)
+        for step in self.runbook.steps:
+            is_done = step.name in steps and steps[step.name].state == "done"
+            if is_done and isinstance(step.work, ActionStep) and step.work.action in actions:
+                self.write("failed", step=step.name, problem="what it found no longer holds", exit_status=1)
 
     def run_steps(self) -> None:
         """Run steps until the runbook is finished, a step fails, or the operator is needed."""
