@@ -127,7 +127,8 @@ def test_a_copy_that_the_plan_showed_is_not_given_up_because_its_store_stops_ans
         refused = spareplan("failover", "--yes", status=3).err
     assert "would go back to step-10, although there is step-90000" in refused
     assert (sites.starts("ridge"), (sites.folder / "ridge-store" / "epochs").exists()) == ([], False)
-    assert spareplan("failover", "--dry-run", "--json").json["moves"][0]["checkpoint"] == "step-10"
+    (move,) = spareplan("failover", "--dry-run", "--json", status=3).json["moves"]
+    assert move["left_behind"].startswith("step-90000 in the store of harbour")
 
 
 def test_resuming_a_move_of_one_job_says_that_the_rest_stays(make_sites, spareplan):
