@@ -45,7 +45,7 @@ def _paths(keys: WrittenKeys) -> Iterator[tuple[WrittenKeys, str]]:
         value = section.get(key) if section else None
         if isinstance(value, dict):
             yield value, "path"
-        elif value is not None and not isinstance(value, list):
+        elif section and value is not None and not isinstance(value, list):
             yield section, key
 
 

@@ -108,7 +108,7 @@ def what_if_file(base: Inputs, change: WhatIf) -> WhatIfFile:
         owner = ("pools", _index_of(keys["pools"], pool.name)) if keys.get("pools") else ()
         factor = _failure_rate_factor(edited, change.unavailability)
         edits.append(_KeyEdit((*owner, "reliability", "failure_rate_factor"), factor))
-    listed = "\n".join(f"#   {edit}" for edit in edits or ["none"])
+    listed = "\n".join(f"#   {edit}" for edit in edits) or "#   none"
     header = _HEADER.format(name=FILE_NAME, as_of=base.today, edits=listed)
     return WhatIfFile(header + dump_document(_edited(keys, edits)), tuple(map(str, edits)), base.today)
 
