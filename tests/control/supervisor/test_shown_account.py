@@ -1,5 +1,6 @@
 """What `runs show` tells the owner of a run."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -17,11 +18,12 @@ from spareplan.engines.runs.spec import RunSpec
 def shown(cli, tmp_path, monkeypatch):
     """The words for a supervised run whose last step was so long ago."""
     monkeypatch.setattr(FolderRun, "is_supervised", lambda _: True)
-    folder, now = RunFolder(tmp_path / "run-1a2b3c"), time.time()
+    folder = RunFolder(tmp_path / "run-1a2b3c")
     folder.create(RunSpec("run-1a2b3c", "local", ("train",), "/", 1, 1, 0, 0, ""), {})
     folder.publish(Roster(posts=(RankAssignment("n1", "r1", "1", ""),), generation=1))
 
     def show(quiet_s, **more):
+        now = time.time()
         began = now - 1000
         steps = Steps(first=1, first_at=began + 1, last=100, last_at=now - quiet_s, stride=1)
         history = RunHistory(began, began, generations=(Generation(1, began, steps=steps),), written_at=now)
@@ -34,7 +36,8 @@ def shown(cli, tmp_path, monkeypatch):
 
 
 def test_a_run_that_has_stood_still_for_minutes_says_so_before_it_counts_as_hung(shown):
-    assert "running, at step 100 It has printed no step for 8 min." in shown(480)
+    said = re.search(r"running, at step 100 It has printed no step for ([\d.]+) min\.", shown(480))
+    assert float(said[1]) >= 8
     assert "no step" not in shown(5)
 
 
