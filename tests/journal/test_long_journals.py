@@ -5,6 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -226,6 +227,19 @@ def test_a_journal_that_cannot_be_written_is_read_whole(tmp_path, monkeypatch):
         assert (
             sum(journal.counts().values()) == connection.execute("SELECT count(*) FROM events").fetchone()[0]
         )
+
+
+def test_a_journal_with_no_room_for_its_index_still_takes_events(tmp_path, monkeypatch):
+    journal, told = write_as_the_first_release(tmp_path / "journal", map(stored, STILL_HOLD)), []
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=8192))
+        with Journal(journal.path, pytest.fail) as opened:
+            opened.index_earlier_events(told.append)
+            opened.record(node_down("n1", "", NOW))
+    assert (journal.lacks_index(), ["needs free space" in it for it in told]) == (True, [True])
+    journal.add()
+    assert not journal.lacks_index()
+    assert {it.node for it in journal.latest_of_nodes_down()} == {"old1", "n1"}
 
 
 def test_serve_indexes_the_first_releases_journal_before_it_reads_it_and_says_so_once(

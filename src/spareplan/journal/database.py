@@ -8,6 +8,7 @@ from __future__ import annotations
 import heapq
 import json
 import math
+import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -87,7 +88,7 @@ class JournalDatabase:
                 if not self._has_tables(connection):
                     for statement in _TABLES:
                         connection.execute(statement)
-                if not index.is_built(connection):
+                if not index.is_built(connection) and self.has_room_for_index():
                     index.build(connection)
                 added = _insert(connection, rows)
                 connection.executemany(_GROW_WATCH, [(w.id, w.first_at, w.last_at, w.nodes) for w in watches])
@@ -98,6 +99,11 @@ class JournalDatabase:
         """Whether an earlier release wrote all of it, so that the next write has to index it first."""
         with self._explained("read"), self._reading() as connection:
             return connection is not None and not index.is_built(connection)
+
+    def has_room_for_index(self) -> bool:
+        """Whether its disk has as much space again. If not, events are written, and indexed once it has."""
+        with self._explained("read"):
+            return shutil.disk_usage(self.path).free >= self.path.stat().st_size
 
     def unstored(self, events: Sequence[EventRow]) -> list[EventRow]:
         """Those of the events that `add_rows` would find new."""

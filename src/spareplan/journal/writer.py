@@ -34,9 +34,14 @@ class Journal:
     def index_earlier_events(self, say: Callable[[str], None]) -> None:
         """Index a journal of an earlier release now, since every read of it is slow until then."""
         with suppress(InputError):  # The first write reports it.
-            if self.database.path.exists() and self.database.lacks_index():
-                say(f"Indexing {self.database.path}, which an earlier release wrote. That is done once.")
+            path = self.database.path
+            if not (path.exists() and self.database.lacks_index()):
+                return
+            if self.database.has_room_for_index():
+                say(f"Indexing {path}, which an earlier release wrote. That is done once.")
                 self.database.add()
+            else:
+                say(f"{path} is slow to read until it is indexed, which needs free space of as much again.")
 
     def record(self, *entries: JournalEvent | WatchSpan) -> None:
         """Queue these for writing. It returns at once, and never raises."""
