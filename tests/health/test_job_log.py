@@ -61,6 +61,7 @@ CASES = [
     (HARDWARE, f"{GPU_GONE}\n{LAUNCH}"),
     (HARDWARE, f"{PORT_DOWN}\n{RETRIES}"),
     (HARDWARE, f"{LAUNCH}\n[rank1]: {ECC}"),
+    (PROGRAM, "zipfile.BadZipFile: File is not a zip file"),
     (ECHO, RETRIES),
     (ECHO, f"{PORT_DOWN}\n{NCCL}NET/IB : mlx5_2:1 Got async event : port active\n{RETRIES}"),
     (

@@ -73,7 +73,7 @@ class JobLogRule:
     """The line only wraps or summarises another, so it counts only where no other line does."""
 
 
-_EXCEPTION = r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?::|$)"
+_EXCEPTION = r"(?:[A-Za-z_]\w*\.)*(?:[A-Z]\w*)?(?:Error|Exception|BadZipFile)(?::|$)"
 # How a line starts that reports an error, and does not merely quote one as a sample or a warning may.
 _REPORTED = (
     rf"^(?:{_EXCEPTION}|what\(\):|(?:NCCL WARN )?Cuda failure|CUDA (?:driver )?error"
