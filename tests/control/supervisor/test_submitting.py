@@ -149,7 +149,7 @@ srun --export=NONE /bin/bash -c 'echo $$ >job/pid-$SLURMD_NODENAME; trap "" TERM
     wait(stage, run, lambda: not stage.alive(pid))
     assert "stray ended with 137" in next(stage.work.glob("slurm-*.out")).read_text()
     assert spareplan(stage, "runs", "cancel", run).status == 0
-    assert ended(stage, run)["exit_status"] == 143
+    assert {"exit_status": 143, "state": "cancelled"}.items() <= ended(stage, run).items()
 
 
 def test_slurms_refusal_comes_at_once_and_run_points_a_batch_script_to_submit(stage):

@@ -16,6 +16,7 @@ from spareplan.control.supervisor.account import (
     account_of,
     timeline_of,
 )
+from spareplan.control.supervisor.stops import USER_ENDINGS
 from spareplan.engines.runs.catalog import StoredRun
 from spareplan.engines.runs.history import RunHistory
 from spareplan.engines.runs.logs import MOST_FOLLOWED, LogLine
@@ -33,8 +34,10 @@ class RunPhase(StrEnum):
     UNSUPERVISED = "unsupervised"
     """It has not ended, and nothing watches it, so whether it works is unknown."""
     FINISHED = "finished"
+    CANCELLED = "cancelled"
+    """A person ended it."""
     FAILED = "failed"
-    """Or cancelled, or out of time: any end with a status other than 0."""
+    """Any other end with a status other than 0, such as running out of time."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def overview_of(run: StoredRun) -> RunOverview:
 def review_of(run: StoredRun) -> RunReview:
     roster, history, now = run.roster(), run.history(), time.time()
     overview = _overview(run, roster, history, now)
-    timeline = timeline_of(history, history.written_at or now, failed=overview.state is RunPhase.FAILED)
+    timeline = timeline_of(history, history.written_at or now, failed=bool(overview.exit_status))
     return RunReview(
         **vars(overview),
         nodes=tuple(None if post.lost else post.node for post in roster.posts),
@@ -109,6 +112,8 @@ def _overview(run: StoredRun, roster: Roster, history: RunHistory, now: float) -
     ending, until = roster.ending, now
     if ending:
         state, reason = RunPhase.FAILED if ending.status else RunPhase.FINISHED, ending.reason
+        if ending in USER_ENDINGS:
+            state = RunPhase.CANCELLED
         until = history.written_at
     elif not run.is_supervised():
         state = RunPhase.UNSUPERVISED
