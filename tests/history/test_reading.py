@@ -148,7 +148,7 @@ def test_repairs_that_are_filed_as_maintenance_and_overlap_by_chance_count(tmp_p
 def test_a_tickets_subcategory_is_part_of_its_cause(read):
     tickets = (
         "Short description,Host,Category,Subcategory,Opened,Resolved\n"
-        "Xid 79,n1,Hardware,GPU,1,2\nburn-in,n2,Hardware,,3,4\nno boot,n3,Hardware,PSU,5,6\n"
+        "Xid 79,n1,Hardware,GPU,1,2\nburn-in,n2,Hardware,,3,4\nno boot,n3,Hardware.,PSU,5,6\n"
     )
     assert set(read(tickets).faults_by_cause) == {"Hardware: GPU", "Hardware", "Hardware: PSU"}
     assert set(read(tickets, exclude=("burn-in", "psu")).faults_by_cause) == {"Hardware: GPU"}

@@ -165,7 +165,10 @@ def _causes(table: InputTable, *, chosen: bool) -> list[str]:
     if chosen or role != "cause" or table.headers[role].name != "category":
         return table.column(role)
     pairs = zip(table.cells[role], table.column("subcategory"), strict=True)
-    return [broad if fine.lower() in BLANKS else f"{broad}: {fine}".lstrip(": ") for broad, fine in pairs]
+    return [
+        broad if fine.lower() in BLANKS else f"{broad.rstrip('.')}: {fine}".lstrip(": ")
+        for broad, fine in pairs
+    ]
 
 
 def _given_style(options: LogOptions) -> times.TimeStyle:
