@@ -17,7 +17,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
-from spareplan.journal import index
+from spareplan.journal import index, ownership
 from spareplan.journal.events import EventRow, JournalEvent, NodeEvent, WatchSpan
 from spareplan.journal.index import LinkRole
 from spareplan.journal.paging import EventFilter, EventPage, EventPosition, select_page
@@ -76,13 +76,15 @@ class JournalDatabase:
         """Store all or none, and return how many of the events were new."""
         return self.add_rows([each.row() for each in events], watches)
 
-    def add_rows(self, events: Iterable[EventRow], watches: Iterable[WatchSpan]) -> int:
+    def add_rows(self, events: Sequence[EventRow], watches: Iterable[WatchSpan]) -> int:
         rows = [
             (each.id, each.at, *map(_storable, (each.kind, each.subject, each.text)), _json(each))
             for each in events
         ]
         with self._explained("written"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if (path := ownership.file_to_write(self.path)) != self.path:
+                return JournalDatabase(path).add_rows(events, watches)
             with self._connect("rwc") as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if not self._has_tables(connection):
@@ -235,8 +237,9 @@ class JournalDatabase:
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection | None]:
         """A transaction in which the index can be read, or None if nothing was ever written."""
-        # Not read-only: a reader may have to roll back what a killed writer left half done.
-        with self._connect("rw") as connection:
+        # Not read-only: a reader may have to roll back what a killed writer left half done. Without shared
+        # locks, though, it cannot tell that from what another host is still writing.
+        with self._connect("ro" if ownership.belongs_to_another_host(self.path) else "rw") as connection:
             connection.execute("BEGIN")
             has_tables = self._has_tables(connection)
             if has_tables and not index.is_built(connection):
