@@ -19,7 +19,7 @@ XID = "NVRM: Xid (PCI:0000:53:00): 119, pid=7, name=python, Timeout\n"
         ("kernel/kmsg-no-xid.log", "none", 0),
         ("metrics/dcgm-a100.prom", "none", 0),
         ("metrics/dcgm-a100-mig.prom", "none", 0),
-        ("metrics/dcgm-8xh100-excerpt.prom", "unknown", 0),
+        ("metrics/dcgm-8xh100-excerpt.prom", "unknown", 3),
         ("metrics/node-exporter-infiniband.prom", "none", 0),
         ("redfish/cooling-unit", "inspect", 1),
         ("redfish/cooling-unit/ThermalEquipment/CDUs/1/index.json", "inspect", 1),

@@ -40,6 +40,7 @@ VARIATIONS = [
     Variation(r"simulate .*--dask", "it needs Dask's servers on a fixed port", runs=False),
     Variation(r"ckpt sync .*--nodes", "it needs an agent on each node", add="--node-rank 0 --dry-run"),
     Variation(r"health check - --node", "the kernel log here shows a lost GPU", status=1),
+    Variation(r"health check before.prom", "the scrapes here have no series on a GPU's health", status=3),
     Variation(r"health probe .*--gpus", "it needs GPUs; tests/health has stand-ins", runs=False),
     Variation(r"health check .*--drain", "it needs Slurm, as in tests/health", runs=False),
     Variation(r"drill run (node-swap --engine local|restore)", "there is no terminal to ask at", add="--yes"),

@@ -12,7 +12,7 @@ from spareplan.cli.options import Json, quantity
 from spareplan.cli.output import show
 from spareplan.cli.probe import probe
 from spareplan.system import units
-from spareplan.system.errors import InputError
+from spareplan.system.errors import InputError, UnreachableError
 
 app = typer.Typer(no_args_is_help=True, help="Judge signals of GPUs, networks, cooling and power.")
 
@@ -62,8 +62,9 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Judge captured signals. Exits 1 when a node should leave service or equipment needs a person."""
+    """Judge captured signals. Exits 1 if a node should leave service or needs a person, 3 if unknown."""
     from spareplan.health.file_check import check_files
+    from spareplan.health.findings import Action
     from spareplan.health.rules.loading import load_rules
     from spareplan.report.health import render_check, summarise
 
@@ -87,6 +88,8 @@ def check(
         raise typer.Exit(1)
     if result.missing:
         raise InputError("there is no such file", path=result.missing[0], hint="Check the path.")
+    if result.action is Action.UNKNOWN:
+        raise typer.Exit(UnreachableError.exit_status)
 
 
 app.command()(probe)
