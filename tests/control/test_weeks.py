@@ -14,6 +14,7 @@ from spareplan.planning.inputs.cluster import settle
 from spareplan.planning.plan import plan_from
 from spareplan.spec.loading import load_cluster
 from spareplan.system.units import DAY, HOUR
+from spareplan.web.track_record import read_track_record
 from tests.web.past import a_finished_run, run_history
 from tests.web.scenes import cluster_file
 
@@ -138,3 +139,17 @@ def test_one_run_gives_the_fleet_its_own_goodput_however_much_of_it_is_journalle
 
     assert fleet.overall.goodput == pytest.approx(account_of(history, history.written_at).goodput)
     assert [it.interruptions for it in fleet.weeks] == [2, 1, None, None]
+
+
+def test_planned_work_on_many_nodes_is_no_failure_here_as_on_the_dashboard(journal, planned):
+    outages = [(f"n{number}", "Firmware upgrade", 3) for number in range(6)]
+    outages += [("n7", "GPU fell off the bus", 3), ("n8", "Maintenance", 9)]
+    for node, cause, first in outages:
+        journal.add([node_down(node, cause, day(first)), node_up(node, day(first + 0.5))])
+    journal.add([], [WatchSpan("w", day(0), NOW, 54)])
+
+    overall = read_weeks(journal, [], planned, NOW, 4).overall
+
+    assert (overall.outages, overall.down_node_s) == (2, DAY)
+    assert read_track_record(journal.path, planned[1]).happened.outages == 2
+    assert read_track_record(journal.path, planned[1], ["maintenance"]).happened.outages == 1

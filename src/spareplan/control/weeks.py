@@ -19,15 +19,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from itertools import compress
+
+import numpy as np
 
 from spareplan.control.nodes.lookup import events_matching
 from spareplan.control.nodes.outages import NodeOutage, OutageBlame, outages_since
 from spareplan.control.supervisor.account import generation_events
 from spareplan.engines.runs.catalog import StoredRun
 from spareplan.fleet.figures import Origin
+from spareplan.formats.planned_work import names_a_failure, names_planned_work
 from spareplan.history.journals import Span, watched_spans
 from spareplan.journal.database import JournalDatabase
-from spareplan.journal.events import GenerationEvent, PartEvent, PartEventKind
+from spareplan.journal.events import GenerationEvent, PartEvent, PartEventKind, WatchSpan
 from spareplan.journal.paging import EventFilter
 from spareplan.planning.inputs.cluster import Inputs
 from spareplan.planning.plan import Plan
@@ -213,10 +217,27 @@ def _read_evidence(
         runs=list(_run_times(generations)),
         watched=watched_spans(watches),
         watched_nodes=max((it.nodes for it in watches), default=0),
-        outages=[it for it in outages if it.blame in _FAILURES and (not prices or prices.covers(it.node))],
+        outages=[
+            it
+            for it in _unplanned(outages, watches)
+            if it.blame in _FAILURES and (not prices or prices.covers(it.node))
+        ],
         parts=parts,
         kit_kept_from=since if earlier else parts[0].at if parts else None,
     )
+
+
+def _unplanned(outages: Sequence[NodeOutage], watches: Sequence[WatchSpan]) -> Sequence[NodeOutage]:
+    """Without planned work on many nodes at once, which the plan's rates and the dashboard leave out too."""
+    planned = [it for it in outages if names_planned_work(it.cause) and not names_a_failure(it.cause)]
+    if not planned or not watches:
+        return outages
+    from spareplan.history.corrections import in_a_campaign  # SciPy is slow to import.
+
+    window = min(it.first_at for it in watches), max(it.last_at for it in watches)
+    start_s, end_s = np.array([(it.start_s, it.end_s) for it in planned], dtype=np.float64).T
+    campaigns = set(compress(planned, in_a_campaign(start_s, end_s, *window)))
+    return [it for it in outages if it not in campaigns]
 
 
 def _run_times(generations: dict[tuple[str, int], GenerationEvent]) -> Iterator[_RunTime]:
@@ -361,7 +382,8 @@ def _origins(inputs: Inputs | None, prices: _Prices | None) -> Iterator[FigureOr
     yield FigureOrigin(
         "Outages and nodes out",
         Origin.MEASURED,
-        "The scheduler's states, while `spareplan serve` watched. Drills and excluded causes do not count.",
+        "The scheduler's states, while `spareplan serve` watched. Drills, excluded causes and planned work "
+        "on many nodes at once do not count.",
     )
     if inputs is None or prices is None:
         return

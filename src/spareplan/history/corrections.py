@@ -36,7 +36,15 @@ def campaign_rows(faults: Faults, window: LogWindow) -> NDArray[np.bool_]:
         planned |= labels.among([names_planned_work(name) for name in labels.names])
         failed |= labels.among([names_a_failure(name) for name in labels.names])
     rows = np.flatnonzero(planned & ~failed & faults.row_filter.kept & faults.starts)
-    start_s, end_s = faults.start_s[rows], faults.end_s[rows]
+    found = np.zeros_like(faults.starts)
+    found[rows] = in_a_campaign(faults.start_s[rows], faults.end_s[rows], window.opens_s, window.closes_s)
+    return found
+
+
+def in_a_campaign(
+    start_s: NDArray[np.float64], end_s: NDArray[np.float64], opens_s: float, closes_s: float
+) -> NDArray[np.bool_]:
+    """Which of these spells of planned work overlap more than chance explains, between the two times."""
     # Work without an end would stay beside all later work, so it is counted only at its start.
     end_s = np.maximum(np.where(np.isinf(end_s), start_s, end_s), start_s + 1)
     starts_s, ends_s = np.sort(start_s), np.sort(end_s)
@@ -44,13 +52,11 @@ def campaign_rows(faults: Faults, window: LogWindow) -> NDArray[np.bool_]:
     def at_once(times_s: NDArray[np.float64]) -> NDArray[np.intp]:
         return np.searchsorted(starts_s, times_s, "right") - np.searchsorted(ends_s, times_s, "right")
 
-    over_time, at_starts = at_once(np.linspace(window.opens_s, window.closes_s, _MOMENTS)), at_once(starts_s)
+    over_time, at_starts = at_once(np.linspace(opens_s, closes_s, _MOMENTS)), at_once(starts_s)
     usual = over_time[over_time < 2 * np.median(over_time) + CAMPAIGN_NODES].mean()
     chance_of_so_many_others = special.pdtrc(at_starts - 2, usual)
     crowded_s = starts_s[(at_starts >= CAMPAIGN_NODES) & (chance_of_so_many_others < _LEAST_CHANCE)]
-    found = np.zeros_like(faults.starts)
-    found[rows] = np.searchsorted(crowded_s, start_s) < np.searchsorted(crowded_s, end_s)
-    return found
+    return np.searchsorted(crowded_s, start_s) < np.searchsorted(crowded_s, end_s)
 
 
 def end_forgotten_faults(faults: Faults, closes_s: float) -> tuple[NDArray[np.float64], str | None]:

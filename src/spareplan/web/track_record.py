@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from spareplan.formats.log_options import LogOptions
 from spareplan.formulas import binomial
 from spareplan.formulas.kit import demand_at
 from spareplan.history.fitting import fit_log
@@ -39,13 +41,13 @@ class TrackRecord:
     timeline: tuple[TimelineSpan, ...]
 
 
-def read_track_record(journal: Path, plan: Plan | None) -> TrackRecord:
+def read_track_record(journal: Path, plan: Plan | None, exclude: Sequence[str] = ()) -> TrackRecord:
     """Fit the outages in the controller's journal, and set them beside what the plan expects."""
     watches = JournalDatabase(journal).watches() if journal.exists() else []
     if not any(watch.last_at > watch.first_at and watch.nodes for watch in watches):
         raise InputError("the controller has only begun to watch", hint="Look again in a minute.")
     nodes = max(watch.nodes for watch in watches)
-    fit = fit_log(read_log(journal, nodes))
+    fit = fit_log(read_log(journal, nodes, LogOptions(exclude=tuple(exclude))))
     happened = ReliabilityFigures(
         fit.outages, fit.node_mtbf_days, fit.repair_mean_days, fit.unavailability, fit.nodes_down_p99
     )

@@ -101,7 +101,7 @@ def read_outages(
     events = journal.read(NodeEvent) if journal.path.exists() else []
     known = {each.node for each in events}.union(*(pool.hosts for pool in cluster.pools) if cluster else ())
     logged = [(log, _as_known(log.node_names, known)) for log in logs_beside(cluster, journal)]
-    return _record(events, logged, journal, now, [*exclude, *_excluded(cluster)])
+    return _record(events, logged, journal, now, [*exclude, *excluded_causes(cluster)])
 
 
 def outages_of_node(
@@ -115,7 +115,7 @@ def outages_of_node(
     """As `read_outages`, but it reads no other node's events. `known` has the names of all nodes."""
     events = [it for it in events_matching(journal, NodeEvent, EventFilter(node=node)) if it.node == node]
     logged = [(log, [it if it == node else "" for it in _as_known(log.node_names, known)]) for log in logs]
-    return _record(events, logged, journal, now, _excluded(cluster))
+    return _record(events, logged, journal, now, excluded_causes(cluster))
 
 
 def outages_since(cluster: Cluster | None, journal: JournalDatabase, since: float) -> list[NodeOutage]:
@@ -128,14 +128,15 @@ def outages_since(cluster: Cluster | None, journal: JournalDatabase, since: floa
     for node in (each.node for each in first.values() if each.kind is NodeEventKind.UP):
         last = journal.search(EventFilter(NodeEvent.kinds(), node=node, until=since), 1)
         earlier += map(NodeEvent.from_row, last)
-    exclude = _excluded(cluster)
+    exclude = excluded_causes(cluster)
     return [
         _blamed(NodeOutage(each.node, each.start_s, each.end_s, each.cause), exclude)
         for each in outages_between([*earlier, *events])
     ]
 
 
-def _excluded(cluster: Cluster | None) -> list[str]:
+def excluded_causes(cluster: Cluster | None) -> list[str]:
+    """The patterns that the cluster file leaves out of its fault logs."""
     specs = (it for pool in (cluster.pools if cluster else ()) if (it := pool.reliability.history))
     return [pattern for spec in specs for pattern in spec.options.exclude]
 
