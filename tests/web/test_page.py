@@ -13,6 +13,7 @@ from spareplan.fleet.snapshot import Job, JobState, Node, NodeState, Snapshot
 from spareplan.journal.events import RunEvent
 from spareplan.web.rack_map import NodeUse
 from tests.labs.chromium import offline_browser
+from tests.labs.started import wait_until
 from tests.web.scenes import TOKEN, cluster_file, controller, served, show, show_a_bad_day, snapshot, timeline
 
 pytestmark = pytest.mark.browser
@@ -119,7 +120,14 @@ def test_the_sliders_redraw_the_plan_and_the_page_fits_a_phone(browser, tmp_path
             expect_soon(page.locator("#outcome tr.marked")).to_have_count(0)
             page.click("text=Show the file")
             page.set_viewport_size({"width": 360, "height": 700})
+            scales = "all => all.map(it => it.getBoundingClientRect().width / it.viewBox.baseVal.width)"
+            wait_until(
+                lambda: min(page.locator("#outcome svg").evaluate_all(scales)) > 0.75,
+                "charts whose labels are not shrunk",
+            )
+            expect_soon(page.locator("#outcome")).to_have_attribute("aria-busy", "false")
             assert page.evaluate("document.documentElement.scrollWidth") == 360
+            assert page.locator("#jobs .scroll").evaluate("it => it.scrollWidth <= it.clientWidth")
 
             [planner] = set(multiprocessing.active_children()) - others
             planner.kill()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -37,6 +37,7 @@ _LEGEND = {
     "columnPadding": 30,
 }
 _TEXT = {"type": "text", "color": _INK, "fontSize": 11}
+_WIDTH, _NARROW_WIDTH = 660, 230
 MOST_LINES = len(_COLOURS)
 TIME_TICKS = (
     (10, "10 s"),
@@ -86,6 +87,7 @@ class Axis:
     whole: bool = False
     zero: bool = False
     ticks: Sequence[tuple[float, str]] = ()
+    tick_count: int = 8
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,17 @@ def line_chart(
     marks: Sequence[ChartMark] = (),
     *,
     shape: Literal["linear", "step-after"] = "linear",
+    narrow: bool = False,
 ) -> Markup:
+    """A `narrow` one fits a phone at the full size of its text, and has fewer ticks."""
+    if narrow:
+        x = replace(x, tick_count=4, ticks=x.ticks[:: math.ceil(len(x.ticks) / 4) or 1])
     names = [line.name for line in lines]
     rows = [{"line": line.name, "x": a, "y": b} for line in lines for a, b in line.points]
-    by_line = {"field": "line", "type": "nominal", "legend": _LEGEND if len(lines) > 1 else None}
+    legend = _LEGEND | (
+        {"columns": 2 if max(map(len, names), default=0) < 15 else 1, "columnPadding": 10} if narrow else {}
+    )
+    by_line = {"field": "line", "type": "nominal", "legend": legend if len(lines) > 1 else None}
     across, up = _position("x", x, _scale(x, nice=False)), _position("y", y, _scale(y, nice=True))
     curves = _layer(
         rows,
@@ -120,8 +129,8 @@ def line_chart(
     xs = [math.log(row[0]) if x.log else row[0] for line in lines for row in line.points] or [0.0]
     margin = min(xs) + (max(xs) - min(xs)) / 10
     left_edge = math.exp(margin) if x.log else margin
-    layers = [layer for mark in marks for layer in _marked(mark, across, up, left_edge)]
-    return _svg([curves, *layers], height=230)
+    layers = [layer for mark in marks for layer in _marked(mark, across, up, left_edge, narrow)]
+    return _svg([curves, *layers], height=230, width=_NARROW_WIDTH if narrow else _WIDTH)
 
 
 def bar_chart(bars: Sequence[Bar], x: Axis) -> Markup:
@@ -141,7 +150,7 @@ def _layer(rows: Sequence[object], mark: _Spec, **encoding: _Spec) -> _Spec:
     return {"data": {"values": rows}, "mark": mark, "encoding": encoding}
 
 
-def _svg(layers: list[_Spec], *, height: int, width: int = 660) -> Markup:
+def _svg(layers: list[_Spec], *, height: int, width: int) -> Markup:
     import vl_convert
 
     padding = {"left": 16, "top": 5, "right": 12, "bottom": 5}
@@ -161,10 +170,10 @@ def _ticks(axis: Axis) -> _Spec:
     if axis.ticks:
         labels = "".join(f"datum.value == {value!r} ? '{label}' : " for value, label in axis.ticks)
         return {"values": [value for value, _ in axis.ticks], "labelExpr": labels + "''"}
-    return {"format": axis.format, "tickCount": 8} | ({"tickMinStep": 1} if axis.whole else {})
+    return {"format": axis.format, "tickCount": axis.tick_count} | ({"tickMinStep": 1} if axis.whole else {})
 
 
-def _marked(mark: ChartMark, across: _Spec, up: _Spec, left_edge: float) -> list[_Spec]:
+def _marked(mark: ChartMark, across: _Spec, up: _Spec, left_edge: float, narrow: bool) -> list[_Spec]:
     at = [{"x": mark.x, "y": mark.y}]
     rule = {"type": "rule", "color": _INK, "strokeDash": [3, 3]}
 
@@ -174,7 +183,9 @@ def _marked(mark: ChartMark, across: _Spec, up: _Spec, left_edge: float) -> list
     if mark.y is None:
         return [_layer(at, rule, x=across), label(5, 0, "left", across, {"value": 6})]
     if mark.x is None:
-        return [_layer(at, rule, y=up), label(4, -7, "left", {"value": 0}, up)]
+        # In a narrow chart, the label of a dot on the rule would run into one at its left end.
+        dx, dy, align, x = (-4, 10, "right", _NARROW_WIDTH) if narrow else (4, -7, "left", 0)
+        return [_layer(at, rule, y=up), label(dx, dy, align, {"value": x}, up)]
     dot = {"type": "point", "color": _INK, "filled": True, "size": 55, "opacity": 1}
     offset = (9, 3, "left") if mark.x < left_edge else (0, -12, "center")
     return [_layer(at, dot, x=across, y=up), label(*offset, across, up)]

@@ -472,7 +472,7 @@ def assumptions_table(plan: Plan) -> TextTable:
     return TextTable(("Input", "Value", "Origin", "Source"), rows, left=range(4))
 
 
-def usable_nodes_chart(pool: PoolPlan, choice: SliceChoice | None) -> Markup:
+def usable_nodes_chart(pool: PoolPlan, choice: SliceChoice | None, *, narrow: bool = False) -> Markup:
     racks = pool.racks_by_size or {1: pool.nodes}
     sizes = sorted(usual_sizes(usual_rack(racks)) | {1}, reverse=True)
     if choice:
@@ -485,11 +485,15 @@ def usable_nodes_chart(pool: PoolPlan, choice: SliceChoice | None) -> Markup:
     ]
     here = ChartMark(f"this cluster, {words.share(pool.unavailability)}", x=pool.unavailability)
     return line_chart(
-        lines, Axis("Unavailability of a node", ".1~%", zero=True), Axis("Usable nodes"), [here]
+        lines,
+        Axis("Unavailability of a node", ".1~%", zero=True),
+        Axis("Usable nodes"),
+        [here],
+        narrow=narrow,
     )
 
 
-def coverage_chart(spares: Spares) -> Markup:
+def coverage_chart(spares: Spares, *, narrow: bool = False) -> Markup:
     lines = [
         Line("if failures are independent", [(point.spares, point.independent) for point in spares.curve])
     ]
@@ -500,10 +504,10 @@ def coverage_chart(spares: Spares) -> Markup:
     title = {"inference": "Availability", "training": "Time that the job fits"}.get(
         spares.kind, "Nodes that it has"
     )
-    return line_chart(lines, Axis("Spare nodes", ",d", whole=True), Axis(title, ".2~%"), marks)
+    return line_chart(lines, Axis("Spare nodes", ",d", whole=True), Axis(title, ".2~%"), marks, narrow=narrow)
 
 
-def goodput_chart(plan: Checkpoints, stated: str = "the file's") -> Markup:
+def goodput_chart(plan: Checkpoints, stated: str = "the file's", *, narrow: bool = False) -> Markup:
     shown = [schedule.interval_s for schedule in (plan.asynchronous, plan.synchronous, plan.planned)]
     first, last = min(shown) / 6, max(shown) * 4
     lines = []
@@ -521,7 +525,11 @@ def goodput_chart(plan: Checkpoints, stated: str = "the file's") -> Markup:
         marks.append(ChartMark(stated, x=plan.planned.interval_s))
     ticks = [tick for tick in TIME_TICKS if first <= tick[0] <= last]
     return line_chart(
-        lines, Axis("Work between checkpoints", log=True, ticks=ticks), Axis("Goodput", ".2~%"), marks
+        lines,
+        Axis("Work between checkpoints", log=True, ticks=ticks),
+        Axis("Goodput", ".2~%"),
+        marks,
+        narrow=narrow,
     )
 
 

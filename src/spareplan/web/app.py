@@ -169,9 +169,11 @@ def page_routes(model: ViewModel, planner: PlannerProcess, access: AccessPolicy)
         return HTMLResponse(render("live.html.jinja", **page_values(model, focus)))
 
     @routes.get("/planner")
-    async def panel(change: WhatIfQuery) -> Response:
+    async def panel(change: WhatIfQuery, narrow: bool = False) -> Response:
         async with one_at_a_time:
-            return json_response(await asyncio.to_thread(planner.panel, model.inputs(), change))
+            return json_response(
+                await asyncio.to_thread(planner.panel, model.inputs(), change, narrow=narrow)
+            )
 
     @routes.get("/static/{name}")
     def static(name: str) -> Response:

@@ -20,6 +20,8 @@ from spareplan.system.units import DAY, HOUR, MINUTE
 
 MOST_GENERATIONS = 200
 _MOST_TIME_TICKS, _MOST_WEEK_TICKS = 5, 4
+_MOST_TICKS_WITH_SECONDS = 3
+"""More of these longer labels would touch on a phone."""
 _TIME_STEPS = (
     *(1, 2, 5, 10, 15, 30),
     *(MINUTE * it for it in (1, 2, 5, 10, 15, 30)),
@@ -198,6 +200,8 @@ def _round_times(first_at: float, last_at: float) -> list[tuple[float, str]]:
     """None is so near an end that its label would be cut off."""
     length_s = last_at - first_at
     step = next((it for it in _TIME_STEPS if length_s / it <= _MOST_TIME_TICKS), length_s / _MOST_TIME_TICKS)
+    if step < MINUTE and length_s / step > _MOST_TICKS_WITH_SECONDS:
+        step *= 2
     shape = "%H:%M:%S" if step < MINUTE else "%H:%M" if step < DAY else "%b %d"
     first, last = math.ceil((first_at + length_s / 20) / step), math.floor((last_at - length_s / 20) / step)
     times = (step * it for it in range(first, last + 1))

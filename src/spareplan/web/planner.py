@@ -63,7 +63,8 @@ class Planner:
         self._baseline: tuple[float, _PlannedFile] | None = None
         self._drawn: dict[object, Markup] = {}
 
-    def panel(self, change: WhatIf) -> PlannerPanel:
+    def panel(self, change: WhatIf, *, narrow: bool = False) -> PlannerPanel:
+        """With `narrow`, its charts are drawn for a phone."""
         before = after = self._unchanged(anew=change.changes_nothing)
         index, file = workload_index(before.inputs, change.workload), what_if_file(before.inputs, change)
         if not change.changes_nothing:
@@ -78,7 +79,7 @@ class Planner:
                 plan.workloads[index].name, _figures(before.plan, index), _figures(plan, index)
             ),
             missed=(*_not_reached(_pool(plan, index), change), *plan.missed_targets),
-            charts=list(self._charts(plan, index, change)),
+            charts=list(self._charts(plan, index, change, narrow)),
             file=file,
             file_name=FILE_NAME,
         )
@@ -91,20 +92,21 @@ class Planner:
             self._baseline = time.monotonic(), planned
         return self._baseline[1]
 
-    def _charts(self, plan: Plan, index: int, change: WhatIf) -> Iterator[tuple[Markup, str]]:
+    def _charts(self, plan: Plan, index: int, change: WhatIf, narrow: bool) -> Iterator[tuple[Markup, str]]:
         choice, spares, pool = plan.workloads[index].slice_choice, plan.spares[index], _pool(plan, index)
         if isinstance(change.spares, int) and spares.available_spares >= 0:
             spares = replace(
                 spares, shared_spares=spares.available_shared_spares, coverage=spares.available_coverage
             )
         if choice:
-            key = (pool.name, pool.unavailability, choice)
-            usable = self._chart(key, lambda: usable_nodes_chart(pool, choice))
+            key = (pool.name, pool.unavailability, choice, narrow)
+            usable = self._chart(key, lambda: usable_nodes_chart(pool, choice, narrow=narrow))
             yield usable, "Usable nodes against unavailability, by slice size."
-        yield self._chart(spares, lambda: coverage_chart(spares)), "Coverage against spares."
+        coverage = self._chart((spares, narrow), lambda: coverage_chart(spares, narrow=narrow))
+        yield coverage, "Coverage against spares."
         if saves := _saves(plan, index):
             label = "the file's" if change.interval_s is None else duration(saves.planned.interval_s)
-            goodput = self._chart((saves, label), lambda: goodput_chart(saves, label))
+            goodput = self._chart((saves, label, narrow), lambda: goodput_chart(saves, label, narrow=narrow))
             yield goodput, "Goodput against checkpoint interval, while the job has its nodes."
 
     def _chart(self, key: object, draw: Callable[[], Markup]) -> Markup:

@@ -62,13 +62,13 @@ class PlannerProcess:
     def __init__(self) -> None:
         self._process: ProcessPoolExecutor | None = None
 
-    def panel(self, inputs: Inputs, change: WhatIf) -> PlannerPanel:
+    def panel(self, inputs: Inputs, change: WhatIf, *, narrow: bool = False) -> PlannerPanel:
         """Draw the panel for a change. `inputs` must be the same at every call."""
         if self._process is None:
             spawn = multiprocessing.get_context("spawn")
             self._process = ProcessPoolExecutor(1, spawn, _begin, (inputs.cluster,))
         try:
-            return self._process.submit(_draw, change).result()
+            return self._process.submit(_draw, change, narrow).result()
         except BrokenExecutor:
             self.close()
             raise UnreachableError("the planner's process has ended", hint="Try again.") from None
@@ -94,5 +94,5 @@ def _end_with_parent() -> None:
         os._exit(0)
 
 
-def _draw(change: WhatIf) -> PlannerPanel:
-    return _planner.panel(change)
+def _draw(change: WhatIf, narrow: bool) -> PlannerPanel:
+    return _planner.panel(change, narrow=narrow)

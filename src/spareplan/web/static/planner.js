@@ -6,13 +6,14 @@ const form = document.getElementById("sliders");
 const workload = document.getElementById("workload");
 const outcome = document.getElementById("outcome");
 const refusal = document.getElementById("refusal");
+const phone = matchMedia("(max-width: 40rem)");
 const stops = new Map();
 const moved = new Map();
 let drawing = false;
 // The file behind the figures that are shown. It comes in the same answer as they do.
 let clusterFile = "";
 
-const wanted = () => `workload=${workload.value}&${new URLSearchParams(moved)}`;
+const wanted = () => `workload=${workload.value}&narrow=${phone.matches}&${new URLSearchParams(moved)}`;
 
 // One request at a time, and then only the newest position, so that a drag leaves no backlog.
 async function redraw() {
@@ -87,4 +88,5 @@ document.getElementById("reset").addEventListener("click", () => {
   redraw();
 });
 
+phone.addEventListener("change", redraw);
 redraw();
