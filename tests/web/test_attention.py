@@ -82,6 +82,8 @@ def test_status_the_api_the_page_and_the_metrics_agree(on_local, cli):  # noqa: 
     assert get(serve, "status")["attention"]["items"] == attention["items"]
     page = serve.get("").decode()
     assert re.findall(r"<article.*?<h3>(.*?)</h3>", page, re.S) == titles(attention)
+    troubled = serve.get("nodes").decode()
+    assert troubled.index(">r2n01<") < troubled.index(">r1n03<"), "a node with an alert is in trouble"
     assert "<title>(6) The breaker keeps 1 node" in page
     counts = re.findall(r'spareplan_attention_items{kind="(\w+)"} (\d+)', serve.get("metrics").decode())
     assert dict(counts) == {"run": "0", "breaker": "1", "incident": "3", "store": "1", "part": "1"}
@@ -89,6 +91,43 @@ def test_status_the_api_the_page_and_the_metrics_agree(on_local, cli):  # noqa: 
     serve.post("api/v1/kit", {"part": "psu", "change": "used", "quantity": 1})
     serve.wait(lambda: "The kit holds 2 of psu" in str(get(serve, "incidents")), "the present figures")
     assert sum(it["subject"]["name"] == "psu" for it in get(serve, "incidents")["incidents"]) == 1
+
+
+def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_local, facility):  # noqa: F811
+    saved(on_local.work, ["near"], 3 * DAY)
+    webhook = facility.web()
+    rules = {"version": 1, "rules": {"run-stalled": {"for": "0s"}, "store-late": {"for": "0s"}}}
+    run = on_local.run("--slices 1 --slice 2 --spares 0 --name <!here>")
+    first, second = (worker.node for worker in run.working().values())
+    sections = {"storage": {"shared": {"stores": "near"}}}
+    serve = Serve(on_local, rules=rules, sections=sections, notify=[{"webhook": webhook.url}])
+
+    def told(rule, words):
+        def message():
+            posted = map(json.loads, list(webhook.posted))
+            return next((it for it in posted if it["rule"] == rule and words in it["text"]), None)
+
+        return serve.wait(message, f"a notification of {rule}")
+
+    others = [node.name for node in on_local.racks.snapshot().nodes if node.name not in (first, second)]
+    assert on_local.start("local", "fail", *others, second).wait() == 0
+    serve.alert(alert("", name="DiskFull", severity="critical"))
+
+    stalled = told("run-stalled", "Run < !here> is stalled.")
+    assert (stalled["severity"], stalled["closed"]) == ("critical", False)
+    assert "Run <!here> is stalled" in stalled["reason"]
+    assert told("store-late", "near: The shared checkpoint store is late.")["severity"] == "warning"
+    assert told("unhandled-alert", "DiskFull is firing")["severity"] == "critical"
+
+    def listed():
+        items = get(serve, "attention")["items"]
+        return [(it["kind"], bool(it["incident"])) for it in items if it["kind"] != "part"]
+
+    serve.wait(lambda: listed() == [("run", True), ("incident", True), ("store", True)], "each of them once")
+    serve.post("api/v1/incidents/silence", {"incident": told("store-late", "")["incident"]})
+    serve.wait(lambda: listed() == [("run", True), ("incident", True)], "the store's silence")
+    assert on_local.start("local", "repair", second).wait() == 0
+    assert told("run-stalled", "Ended.")["closed"]
 
 
 def test_a_fault_needs_a_person_only_when_spareplan_will_not_see_it_through():

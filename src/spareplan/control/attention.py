@@ -6,7 +6,7 @@ no I/O: `serve` gives it what it has in memory, and `status` what it reads from 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -25,6 +25,13 @@ from spareplan.spec.cluster import Cluster
 from spareplan.system import words
 
 SPARE_NODES = Subject(SubjectKind.CLUSTER, "spare nodes")
+STALLED_RULE = "run-stalled"
+_STORE_RULES = {
+    TierState.LATE: "store-late",
+    TierState.UNKNOWN: "store-unknown",
+    TierState.GOOD: "store-test-failed",
+}
+"""By the state of a store that is listed. An empty one has none, since every new store is empty."""
 _ONLY_ADVISES = "Spareplan only advises, so none of this was done."
 _NEEDS = {
     Action.RESET: "needs a reset",
@@ -104,10 +111,13 @@ class AttentionInputs:
 
 def needs_attention(inputs: AttentionInputs) -> Attention:
     open_ = {it.id: it for it in inputs.incidents if not it.closed}
+    by_cause = {(it.subject, it.rule): it.id for it in open_.values()}
     found = (
-        *(_stalled_run(job, inputs.cluster) for job in inputs.jobs if job.stalled not in (None, WAITING)),
+        *(
+            replace(item, incident=by_cause.get((subject, rule)))
+            for item, subject, rule in stalls_and_stores(inputs.jobs, inputs.tiers, inputs.cluster)
+        ),
         *(_incident(it, inputs) for it in open_.values() if _waits_for_a_person(it, acting=inputs.acting)),
-        *(item for tier in inputs.tiers for item in _store(tier)),
         *_shortages(inputs.supplies, open_.values()),
     )
     items, silenced = [], 0
@@ -122,6 +132,18 @@ def needs_attention(inputs: AttentionInputs) -> Attention:
             by = handling.acknowledged.by if handling.acknowledged else None
             items.append(replace(item, acknowledged_by=by))
     return Attention(tuple(sorted(items, key=_rank)), silenced, tuple(inputs.unknown))
+
+
+def stalls_and_stores(
+    jobs: Iterable[Job], tiers: Iterable[TierStatus], cluster: Cluster | None
+) -> Iterator[tuple[AttentionItem, Subject, str]]:
+    """The items of runs and stores, each with the subject and the rule of its incident. "" opens none."""
+    for job in jobs:
+        if job.stalled not in (None, WAITING):
+            yield _stalled_run(job, cluster), Subject(SubjectKind.JOB, job.id), STALLED_RULE
+    for tier in tiers:
+        for item in _store(tier):
+            yield item, Subject(SubjectKind.STORE, item.subject), _STORE_RULES.get(tier.state, "")
 
 
 def held_by_the_breaker(incident: Incident, *, engine_answers: bool) -> bool:
@@ -183,9 +205,15 @@ def _is_about_stock(incident: Incident) -> bool:
     return incident.subject.kind is SubjectKind.PART or incident.subject == SPARE_NODES
 
 
+def _is_listed_by_its_cause(incident: Incident) -> bool:
+    """Whether its item comes from the stock, the run or the store itself, which `status` reads too."""
+    is_about_a_store = incident.subject.kind is SubjectKind.STORE
+    return _is_about_stock(incident) or is_about_a_store or incident.rule == STALLED_RULE
+
+
 def _waits_for_a_person(incident: Incident, *, acting: bool) -> bool:
     """Spareplan sees a node's repair through by itself, while it may act. It mends no pump and no notice."""
-    if _is_about_stock(incident) or incident.status is IncidentStatus.THEIRS:
+    if _is_listed_by_its_cause(incident) or incident.status is IncidentStatus.THEIRS:
         return False
     if incident.topic or not acting or incident.status in (IncidentStatus.HELD, IncidentStatus.WAITING):
         return True

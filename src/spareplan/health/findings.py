@@ -42,6 +42,7 @@ class SubjectKind(StrEnum):
     JOB = "job"
     CLUSTER = "cluster"
     PART = "part"
+    STORE = "store"
 
 
 @dataclass(frozen=True, slots=True)

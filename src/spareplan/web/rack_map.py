@@ -11,6 +11,7 @@ from spareplan.control.remediation.history import IncidentTimeline
 from spareplan.control.status import ClusterStatus
 from spareplan.fleet.snapshot import Job, JobState, Node, NodeState
 from spareplan.health.findings import Action
+from spareplan.health.sources.alertmanager import UNHANDLED_RULE
 
 
 class NodeUse(StrEnum):
@@ -100,7 +101,8 @@ def rack_map(status: ClusterStatus, faulty: frozenset[str]) -> tuple[RackView, .
 def faulty_nodes(timelines: Iterable[IncidentTimeline]) -> frozenset[str]:
     nodes: set[str] = set()
     for incident in (timeline.incident for timeline in timelines):
-        if not incident.closed and incident.action.gravity > Action.UNKNOWN.gravity:
+        is_fault = incident.action.gravity > Action.UNKNOWN.gravity or incident.rule == UNHANDLED_RULE
+        if is_fault and not incident.closed:
             nodes.update(incident.all_nodes)
     return frozenset(nodes)
 

@@ -23,6 +23,7 @@ from spareplan.web.app import build_app
 from spareplan.web.connections import ConnectionTable
 from spareplan.web.control_routes import EngineControls
 from spareplan.web.planner_process import PlannerProcess
+from spareplan.web.tiers import TierWatch
 from spareplan.web.view_model import ViewModel
 
 DEFAULT_ADDRESS = "127.0.0.1:8470"
@@ -65,7 +66,12 @@ def serving(
     `interval_s` is the time between polls of the scheduler.
     """
     if listen and listen.strip().lower() == "off":
-        yield None
+        stop = threading.Event()
+        live.list_tiers = TierWatch(live.cluster, stop).listed  # On-call still hears of a late store.
+        try:
+            yield None
+        finally:
+            stop.set()
         return
     address, token = parse_address(DEFAULT_ADDRESS if listen is None else listen), read_token(token_file)
     if address.exposed and token is None:

@@ -20,7 +20,7 @@ from spareplan.control.tiers import (
 from spareplan.spec.cluster import Cluster
 from spareplan.system.units import MINUTE
 from spareplan.web.incidents import moment
-from spareplan.web.polling import BackgroundReader
+from spareplan.web.polling import NOT_READ_YET, BackgroundReader
 
 _LEAST_PERIOD_S, _MOST_PERIOD_S = 1.0, 30.0
 _VALID_S = 5 * MINUTE
@@ -47,6 +47,10 @@ class TierWatch:
             if not stores:
                 yield TierStatus(tier, TierState.UNWATCHED, reason=f"Set storage.{tier}.stores.")
             yield from (self._judged(store, now) for store in stores)
+
+    def listed(self, now: float) -> list[TierStatus]:
+        """The same, without the stores whose first listing is still under way."""
+        return [it for it in self.tiers(now) if it.reason != NOT_READ_YET]
 
     def _list(self, address: str) -> Listing:
         listing = list_copies([address])

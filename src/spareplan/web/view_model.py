@@ -11,6 +11,7 @@ from datetime import datetime
 
 from spareplan.control.attention import Attention, AttentionInputs, needs_attention
 from spareplan.control.nodes.interruptions import StandIn, read_stand_ins
+from spareplan.control.nodes.outages import excluded_causes
 from spareplan.control.remediation.state import BreakerState, ServeSnapshot, ServeState
 from spareplan.control.status import ClusterStatus, status_of
 from spareplan.control.tiers import TierStatus
@@ -81,6 +82,7 @@ class ViewModel:
     def __init__(self, live: ServeState, interval_s: float, stop: threading.Event) -> None:
         self.live, self._stale_after_s = live, max(_SILENT_S, 3 * interval_s)
         self.tiers = TierWatch(live.cluster, stop)
+        live.list_tiers = self.tiers.listed
         self._planned = _planned(live)
         self.record = BackgroundReader(self._read_track_record, 30, 5 * MINUTE, stop)
         self.events = BackgroundReader(self._read_events, 3, MINUTE, stop)
@@ -190,7 +192,9 @@ class ViewModel:
     def _read_track_record(self) -> TrackRecord:
         """It reads every outage, so at the start it lets the incidents, which are more urgent, go first."""
         self.live.has_decided.wait(_FIRST_PASS_S)
-        return read_track_record(self.live.journal.database.path, self.plan)
+        return read_track_record(
+            self.live.journal.database.path, self.plan, excluded_causes(self.live.cluster)
+        )
 
     def _read_events(self) -> list[EventRow]:
         journal = self.live.journal.database

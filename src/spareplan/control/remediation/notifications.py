@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -10,11 +11,12 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
+from spareplan.control.attention import STALLED_RULE
 from spareplan.control.remediation.history import ActionOutcome, IncidentHistory
 from spareplan.health.decisions.context import listed
 from spareplan.health.decisions.incidents import Incident, IncidentStatus
 from spareplan.health.findings import Action
-from spareplan.health.sources.alertmanager import OWN_LABEL
+from spareplan.health.sources.alertmanager import OWN_LABEL, UNHANDLED_RULE
 from spareplan.spec.health import Receiver
 from spareplan.spec.on_call import Contact
 from spareplan.system.errors import SpareplanError
@@ -30,6 +32,8 @@ _TIMEOUT_S = 10.0
 _ANSWER_BYTES = 1 << 16
 _ALERTS_A_CALL = 200
 _LONGEST_WAIT_S = 30.0
+_CHAT_MARKUP = re.compile(r"<(?=[!@#]|\w+:)")
+"""What begins a mention or a disguised link in a chat service. Any user can put one in a job's name."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,8 @@ class Notification:
         """Critical where work is at stake now, or nothing more happens without a person."""
         incident = self.incident
         stuck = incident.status in (IncidentStatus.HELD, IncidentStatus.WAITING) or not self.acting
-        return (
-            "critical"
-            if incident.action is Action.EVACUATE or (incident.action.grave and stuck)
-            else "warning"
-        )
+        at_stake = incident.action is Action.EVACUATE or incident.rule == STALLED_RULE
+        return "critical" if at_stake or (incident.action.grave and stuck) else "warning"
 
     @property
     def response(self) -> str:
@@ -108,17 +109,19 @@ class Notification:
         )
         if self.silenced:
             news = "It is silenced."
+        text = f"{self.cluster}, {incident.subject}: {incident.reason} {news.strip()}"
         return {
             "version": VERSION,
             "id": self.key,
-            "text": f"{self.cluster}, {incident.subject}: {incident.reason} {news.strip()}",
+            "text": _CHAT_MARKUP.sub("< ", text),
             "cluster": self.cluster,
             "incident": incident.id,
             "kind": incident.subject.kind,
             "subject": incident.subject.name,
             "rule": incident.rule,
             "action": incident.action,
-            "severity": self.severity,
+            # Alertmanager has the critical alert itself, and would page twice. A webhook has only this.
+            "severity": "critical" if incident.rule == UNHANDLED_RULE else self.severity,
             "status": incident.status,
             "closed": incident.closed,
             "acting": self.acting,

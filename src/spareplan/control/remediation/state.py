@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from spareplan.control.nodes.repairs import RecordedRepair, RepairDetails, recor
 from spareplan.control.nodes.run_reports import RunReportStore
 from spareplan.control.remediation.handling import HandlingEvent, read_handling
 from spareplan.control.remediation.history import ActionRecord, IncidentTimeline, last_reset
+from spareplan.control.tiers import TierStatus
 from spareplan.engines import capabilities_of
 from spareplan.engines.scheduler import ClusterObservation
 from spareplan.engines.switches import PauseFile, PauseSwitch, SilenceFile, SilenceStore
@@ -118,6 +119,8 @@ class ServeState:
         self.restock: Callable[[], None] = lambda: None
         self.look_again: Callable[[], None] = lambda: None
         """Has the engine polled now."""
+        self.list_tiers: Callable[[float], Iterable[TierStatus]] = lambda now: ()
+        """Judges the stores that have been listed, and waits for none."""
         self._reset_at, self._reading_changes = 0.0, threading.Lock()
         self.run_reports: RunReportStore | None = None
         """None unless the site accepts the reports of users' runs."""

@@ -965,6 +965,33 @@ rules:
     says: it seems to be hung
     runbook: Take stack dumps of its ranks, check its nodes' links, and restart it from its last checkpoint.
     source: *ours
+  run-stalled:
+    for: 5min
+    action: record
+    notify: true
+    says: the run holds its nodes and does no work, or has no supervisor
+    runbook: Read `spareplan status`, which gives the cause and the next step.
+    source: *ours
+  store-late:
+    for: 5min
+    action: record
+    notify: true
+    says: the store has missed a checkpoint
+    runbook: Check that the job still saves, and that its checkpoints are still being copied there.
+    source: *ours
+  store-unknown:
+    for: 5min
+    action: record
+    notify: true
+    says: what the store could restore is unknown
+    runbook: Check its mount or its endpoint, and the credentials. `spareplan doctor` tests them.
+    source: *ours
+  store-test-failed:
+    action: record
+    notify: true
+    says: the store has failed its test restore
+    runbook: Find the damaged copy with `spareplan ckpt verify`, and test again.
+    source: *ours
   node-flapping:
     rises_by: 3
     within: 1h
