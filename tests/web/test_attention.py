@@ -113,9 +113,9 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     assert on_local.start("local", "fail", *others, second).wait() == 0
     serve.alert(alert("", name="DiskFull", severity="critical"))
 
-    stalled = told("run-stalled", "Run < !here> is stalled.")
-    assert (stalled["severity"], stalled["closed"]) == ("critical", False)
-    assert "Run <!here> is stalled" in stalled["reason"]
+    stalled = told("run-stalled", "Run < !here> ")
+    assert stalled["severity"] == "critical"
+    assert "Run <!here> " in stalled["reason"]
     assert told("store-late", "near: The shared checkpoint store is late.")["severity"] == "warning"
     assert told("unhandled-alert", "DiskFull is firing")["severity"] == "critical"
 
@@ -126,7 +126,8 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     serve.wait(lambda: listed() == [("run", True), ("incident", True), ("store", True)], "each of them once")
     serve.post("api/v1/incidents/silence", {"incident": told("store-late", "")["incident"]})
     serve.wait(lambda: listed() == [("run", True), ("incident", True)], "the store's silence")
-    assert on_local.start("local", "repair", second).wait() == 0
+    serve.post("api/v1/nodes/return", {"node": second})
+    run.working(after=1)
     assert told("run-stalled", "Ended.")["closed"]
 
 

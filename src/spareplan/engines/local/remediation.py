@@ -42,9 +42,12 @@ class LocalRemediator:
         return [node.name for node in same]
 
     def resume(self, nodes: Sequence[Node]) -> list[str]:
+        """A simulated node that failed has power again, or it would be up and never run anything."""
         with self._cluster.ledger() as ledger:
             for node in (same := _unchanged(ledger, nodes)):
                 ledger.nodes[node.name] = replace(node, state=NodeState.UP, reason="")
+            repaired = {node.name for node in same if node.state is NodeState.DOWN}
+            ledger.dark = [name for name in ledger.dark if name not in repaired]
         return [node.name for node in same]
 
     def save(self, targets: Sequence[CheckpointableJob]) -> None:
