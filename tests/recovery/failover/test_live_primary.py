@@ -193,17 +193,24 @@ def test_a_mistaken_failover_is_undone_and_the_primarys_job_never_stops(sites, s
     assert spareplan("failover", "--status", "--json").json["jobs"][0]["problems"] == []
 
 
-def test_a_resume_mends_a_job_that_has_stopped_since_the_run_checked_it(sites, spareplan):
+def test_a_resume_mends_any_job_that_has_stopped_since_and_keeps_what_the_run_measured(make_sites, spareplan):
+    sites = make_sites(jobs=("pretrain", "tune"))
     sites.save(10)
+    sites.save(10, job="tune")
+    spareplan("failover", "--yes", "--job=tune")
     spareplan("runbook", "generate")
     with (sites.folder / "runbooks" / "failover.yaml").open("a") as runbook:
         runbook.write("  - {name: tell, manual: Tell the users., who: Ann}\n")
-    spareplan("failover", "--yes", status=1)
-    sites.cancel("ridge")
-    wait_until(lambda: not sites.running("ridge"), "the job to end")
+    first = spareplan("failover", "--yes", "--json", "--lost-at=1h ago", status=1).json["record"]
+    assert first["measurements"][0]["recovery_s"] >= 3600
 
-    assert "no longer holds" in spareplan("failover", "--yes", "--confirm=tell", "--by=Ann").err
-    assert (sites.running("ridge"), len(sites.starts("ridge"))) == (["pretrain-epoch-1"], 2)
+    for job, flags, status in ("tune", (), 1), ("pretrain", ("--confirm=tell", "--by=Ann"), 0):
+        sites.cancel("ridge", job)
+        wait_until(lambda: len(sites.running("ridge")) == 1, "the job to end")
+        resumed = spareplan("failover", "--yes", "--json", *flags, status=status)
+        assert "no longer holds" in resumed.err
+        assert (len(sites.running("ridge")), len(sites.starts("ridge", job))) == (2, 2)
+        assert resumed.json["record"]["measurements"][0] == first["measurements"][0]
 
 
 def test_recovery_runs_from_the_jobs_own_last_step_whatever_else_is_copied(sites, spareplan):

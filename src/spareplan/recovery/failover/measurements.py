@@ -13,7 +13,7 @@ from spareplan.engines import capabilities_of
 from spareplan.history.drill_records import DrillOutcome, DrillRecord, DrillSetting, Measurement
 from spareplan.recovery.drills.records import step_records
 from spareplan.recovery.failover.fronts import FrontAnswer
-from spareplan.recovery.failover.recoveries import JobRecovery, StopEvidence
+from spareplan.recovery.failover.recoveries import JobRecovery, StopEvidence, verified_move
 from spareplan.recovery.failover.runbook_files import traffic_steps
 from spareplan.recovery.failover.scope import RunScope
 from spareplan.recovery.failover.sites import (
@@ -154,6 +154,7 @@ def _service_measurement(name: str, answer: FrontAnswer | None, run: RunbookRun)
 
 
 def _job_measurement(name: str, recovery: JobRecovery | None, run: RunbookRun) -> Measurement:
+    recovery = recovery and (verified_move(recovery, run.id) or recovery)
     if recovery is None or (recovery.resumed is None and recovery.protected_by is None):
         return _unmeasured(name, f"{_NOT_SEEN} Nothing was restored.")
     if not recovery.is_move:

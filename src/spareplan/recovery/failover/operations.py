@@ -220,11 +220,7 @@ class _SiteMove:
         if self._resumed and self._scope.moves is None:
             self._adopt(plans, self._resumed.id or "")
         # A job may have stopped, or come to train at both sites, since an earlier execution checked it.
-        moves = self._scope.moves
-        is_in_need = any(
-            plan.kind is not MoveKind.LEAVE and (moves is None or plan.evidence.job in moves)
-            for plan in plans
-        )
+        is_in_need = any(plan.kind is not MoveKind.LEAVE for plan in plans)
         outdated = ("check-jobs",) if is_in_need else ()
         run = execute(record=self._record, outdated=outdated, on_start=mover.remember)
         result = _recorded(cluster, self._store, run, operator, watches)

@@ -63,6 +63,8 @@ class JobRecovery:
     progress: TrainingProgress | None = None
     protected_by: str | None = None
     """The new save that reached a store. With it the recovery is verified."""
+    verified_move: JobRecovery | None = None
+    """For a mend, the move that came before it. If that move's run is resumed, its record keeps the times."""
 
 
 _FORMAT = RecordFormat(JobRecovery, noun="recovery", indent=1)
@@ -91,6 +93,12 @@ def is_unverified(recovery: JobRecovery | None, site: str) -> bool:
     return recovery is not None and recovery.site == site and recovery.protected_by is None
 
 
+def verified_move(recovery: JobRecovery, run: str | None) -> JobRecovery | None:
+    """The move that this run has seen through, whether or not the job has been mended since."""
+    move = recovery if recovery.is_move else recovery.verified_move
+    return move if move and move.run == run and move.protected_by else None
+
+
 def begun(plan: JobPlan, earlier: JobRecovery | None, run: str, lost_at: float | None) -> JobRecovery:
     """The recovery that this plan begins, or carries on from an earlier attempt. No I/O happens here."""
     evidence, newest = plan.evidence, plan.evidence.newest
@@ -100,11 +108,11 @@ def begun(plan: JobPlan, earlier: JobRecovery | None, run: str, lost_at: float |
         evidence.job, plan.target, run, stored=stored, source_resumed=start.resumes if start else None
     )
     if evidence.holder == plan.target:
+        mend = replace(fresh, is_move=False, verified_move=earlier and verified_move(earlier, run))
         if earlier is None or not is_unverified(earlier, plan.target):
-            return replace(fresh, is_move=False)
+            return mend
         if not plan.at_target.is_started and _went_on(earlier, stored) and not plan.renews_epoch:
-            # It recovered while nobody watched, and has stopped since.
-            return replace(fresh, is_move=False)
+            return mend  # It recovered while nobody watched, and has stopped since.
         stated = None if lost_at is None else WorkStop(lost_at, StopEvidence.STATED)
         return replace(earlier, run=run, stop=earlier.stop or stated)
     if plan.kind is MoveKind.SWITCHOVER:
