@@ -234,7 +234,7 @@ def test_a_journal_with_no_room_for_its_index_still_takes_events(tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=8192))
         with Journal(journal.path, pytest.fail) as opened:
-            opened.index_earlier_events(told.append)
+            opened.prepare_to_read_back(told.append)
             opened.record(node_down("n1", "", NOW))
     assert (journal.lacks_index(), ["needs free space" in it for it in told]) == (True, [True])
     journal.add()

@@ -87,7 +87,7 @@ def serve(
     policy = replace(policy, mode=DefragMode.ACT) if apply else policy
     backend = site.backend().allowed_to_act() if apply else site.backend()
     with site.journal() as journal, ExitStack() as stack:
-        journal.index_earlier_events(_log)
+        journal.prepare_to_read_back(_log)
         controller: Controller | Operator
         if backend.capabilities.has_operator:
             from spareplan.control.operator.loop import open_operator

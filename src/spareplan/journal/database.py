@@ -55,6 +55,10 @@ class JournalError(InputError):
     """A journal cannot be read or written."""
 
 
+class ForeignJournalError(JournalError):
+    """Only another host may write this journal."""
+
+
 def is_journal(path: Path) -> bool:
     """Whether it is an SQLite file. A pipe is never read, since its bytes would be lost."""
     try:
@@ -82,9 +86,7 @@ class JournalDatabase:
             for each in events
         ]
         with self._explained("written"):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            if (path := ownership.file_to_write(self.path)) != self.path:
-                return JournalDatabase(path).add_rows(events, watches)
+            self.claim()
             with self._connect("rwc") as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if not self._has_tables(connection):
@@ -96,6 +98,18 @@ class JournalDatabase:
                 connection.executemany(_GROW_WATCH, [(w.id, w.first_at, w.last_at, w.nodes) for w in watches])
                 connection.execute("COMMIT")
         return added
+
+    def claim(self) -> None:
+        """Make its folder. Raises ForeignJournalError if only another host may write it."""
+        with self._explained("written"):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if owner := ownership.claim(self.path):
+                link = ownership.owner_link(self.path)
+                raise ForeignJournalError(
+                    f"only {owner} may write the journal, since its file system has no locks between hosts",
+                    path=self.path,
+                    hint=f"Run this on {owner}. If nothing there writes it any more, delete {link}.",
+                )
 
     def lacks_index(self) -> bool:
         """Whether an earlier release wrote all of it, so that the next write has to index it first."""

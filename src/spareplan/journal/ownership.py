@@ -1,53 +1,41 @@
 """Which host may write a journal that lies on a shared file system whose locks stop at the host.
 
 SQLite trusts its locks, so writers on two hosts would corrupt such a file. The first host to write it owns
-it, and every other writes a journal of its own beside it.
+it. On any other, a run records in a journal of its own beside it, and what must be read back is refused.
 """
 
 from __future__ import annotations
 
-import logging
 import os
 import socket
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_log = logging.getLogger(__name__)
 _MOUNTS = Path("/proc/self/mountinfo")
 _HOST_ONLY_LOCKS = frozenset({"nolock", "local_lock=all", "local_lock=posix", "localflock"})
 """Mount options of NFS and of Lustre."""
 
 
 def belongs_to_another_host(journal: Path) -> bool:
-    owner = _owner_link(journal)
+    owner = owner_link(journal)
     return owner.is_symlink() and _has_host_only_locks(journal.parent) and str(owner.readlink()) != _host()
 
 
-def file_to_write(journal: Path) -> Path:
-    """The journal itself, unless another host owns it. Its folder must exist."""
+def claim(journal: Path) -> str | None:
+    """Become its owner if it needs one and has none. Returns the other host that owns it, if one does."""
     if not _has_host_only_locks(journal.parent):
-        return journal
+        return None
     with suppress(FileExistsError):
-        _owner_link(journal).symlink_to(_host())  # Making a link is atomic, with or without locks.
-    return _own_file(journal) if belongs_to_another_host(journal) else journal
+        owner_link(journal).symlink_to(_host())  # Making a link is atomic, with or without locks.
+    return str(owner_link(journal).readlink()) if belongs_to_another_host(journal) else None
 
 
-@cache
-def _own_file(journal: Path) -> Path:
-    """It is cached so that the warning is given once."""
-    own = journal.with_name(f"{journal.stem}.{_host()}{journal.suffix}")
-    _log.warning(
-        "%s belongs to %s, and its file system has no locks between hosts. This host's events go to %s: "
-        "add them with `spareplan journal merge` there.",
-        journal,
-        _owner_link(journal).readlink(),
-        own.name,
-    )
-    return own
+def file_of_this_host(journal: Path) -> Path:
+    return journal.with_name(f"{journal.stem}.{_host()}{journal.suffix}")
 
 
-def _owner_link(journal: Path) -> Path:
+def owner_link(journal: Path) -> Path:
     return journal.with_suffix(".host")
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from spareplan.journal.database import JournalDatabase
+from spareplan.journal.database import ForeignJournalError, JournalDatabase
 from spareplan.journal.events import EventRow, JournalEvent, WatchSpan
+from spareplan.journal.ownership import file_of_this_host
 from spareplan.system.errors import InputError
 from spareplan.system.watchdog import start_daemon
 from spareplan.system.words import count
@@ -27,21 +27,30 @@ class Journal:
         self._warn = warn
         self._waiting: dict[str, EventRow | WatchSpan] = {}
         self._failing = False
+        self._is_diverted = False
         self._closed = False
         self._changed = threading.Condition()
         self._thread = start_daemon("journal", self._write_until_closed)
 
-    def index_earlier_events(self, say: Callable[[str], None]) -> None:
-        """Index a journal of an earlier release now, since every read of it is slow until then."""
-        with suppress(InputError):  # The first write reports it.
-            path = self.database.path
-            if not (path.exists() and self.database.lacks_index()):
-                return
-            if self.database.has_room_for_index():
-                say(f"Indexing {path}, which an earlier release wrote. That is done once.")
-                self.database.add()
-            else:
-                say(f"{path} is slow to read until it is indexed, which needs free space of as much again.")
+    def prepare_to_read_back(self, say: Callable[[str], None]) -> None:
+        """Refuse a journal that another host owns, and index one that an earlier release wrote."""
+        try:
+            self.database.claim()
+            self._index_earlier_events(say)
+        except ForeignJournalError:
+            raise
+        except InputError:
+            pass  # The first write reports it.
+
+    def _index_earlier_events(self, say: Callable[[str], None]) -> None:
+        path = self.database.path
+        if not (path.exists() and self.database.lacks_index()):
+            return
+        if self.database.has_room_for_index():
+            say(f"Indexing {path}, which an earlier release wrote. That is done once.")
+            self.database.add()
+        else:
+            say(f"{path} is slow to read until it is indexed, which needs free space of as much again.")
 
     def record(self, *entries: JournalEvent | WatchSpan) -> None:
         """Queue these for writing. It returns at once, and never raises."""
@@ -88,7 +97,7 @@ class Journal:
     def _write(self, batch: list[EventRow | WatchSpan]) -> None:
         failing = False
         try:
-            self.database.add_rows(
+            self._add(
                 [entry for entry in batch if isinstance(entry, EventRow)],
                 [entry for entry in batch if isinstance(entry, WatchSpan)],
             )
@@ -102,3 +111,14 @@ class Journal:
                 if self._waiting.get(entry.id) is entry:
                     del self._waiting[entry.id]
             self._changed.notify_all()
+
+    def _add(self, events: list[EventRow], watches: list[WatchSpan]) -> None:
+        """Write to this host's own file where another host owns the journal, so that nothing is lost."""
+        try:
+            self.database.add_rows(events, watches)
+        except ForeignJournalError as error:
+            own = file_of_this_host(self.database.path)
+            if not self._is_diverted:
+                self._is_diverted = True
+                self._warn(f"Events go to {own} until `spareplan journal merge` adds them: {error.problem}.")
+            JournalDatabase(own).add_rows(events, watches)
