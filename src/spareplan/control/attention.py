@@ -26,12 +26,6 @@ from spareplan.system import words
 
 SPARE_NODES = Subject(SubjectKind.CLUSTER, "spare nodes")
 STALLED_RULE = "run-stalled"
-_STORE_RULES = {
-    TierState.LATE: "store-late",
-    TierState.UNKNOWN: "store-unknown",
-    TierState.GOOD: "store-test-failed",
-}
-"""By the state of a store that is listed. An empty one has none, since every new store is empty."""
 _ONLY_ADVISES = "Spareplan only advises, so none of this was done."
 _NEEDS = {
     Action.RESET: "needs a reset",
@@ -53,6 +47,20 @@ class AttentionKind(StrEnum):
     PART = "part"
 
 
+class StoreRule(StrEnum):
+    """The health rules that open the incident of a store."""
+
+    LATE = "store-late"
+    EMPTIED = "store-emptied"
+    UNKNOWN = "store-unknown"
+    TEST_FAILED = "store-test-failed"
+
+
+_STORE_RULES = {
+    TierState.LATE: StoreRule.LATE,
+    TierState.EMPTY: StoreRule.EMPTIED,
+    TierState.UNKNOWN: StoreRule.UNKNOWN,
+}
 _ORDER = {kind: index for index, kind in enumerate(AttentionKind)}
 
 
@@ -114,8 +122,9 @@ def needs_attention(inputs: AttentionInputs) -> Attention:
     by_cause = {(it.subject, it.rule): it.id for it in open_.values()}
     found = (
         *(
-            replace(item, incident=by_cause.get((subject, rule)))
-            for item, subject, rule in stalls_and_stores(inputs.jobs, inputs.tiers, inputs.cluster)
+            # Many runs that stall together share one incident, which is the cluster's.
+            replace(item, incident=by_cause.get((subject, rule)) or by_cause.get((CLUSTER, rule)))
+            for item, subject, rule in (*run_items(inputs.jobs, inputs.cluster), *store_items(inputs.tiers))
         ),
         *(_incident(it, inputs) for it in open_.values() if _waits_for_a_person(it, acting=inputs.acting)),
         *_shortages(inputs.supplies, open_.values()),
@@ -131,19 +140,24 @@ def needs_attention(inputs: AttentionInputs) -> Attention:
         elif not handling.closed:
             by = handling.acknowledged.by if handling.acknowledged else None
             items.append(replace(item, acknowledged_by=by))
+        elif _is_listed_by_its_cause(open_[item.incident]):
+            items.append(replace(item, incident=None))
     return Attention(tuple(sorted(items, key=_rank)), silenced, tuple(inputs.unknown))
 
 
-def stalls_and_stores(
-    jobs: Iterable[Job], tiers: Iterable[TierStatus], cluster: Cluster | None
-) -> Iterator[tuple[AttentionItem, Subject, str]]:
-    """The items of runs and stores, each with the subject and the rule of its incident. "" opens none."""
+def run_items(jobs: Iterable[Job], cluster: Cluster | None) -> Iterator[tuple[AttentionItem, Subject, str]]:
+    """The items of stalled runs, each with the subject and the rule of its incident."""
     for job in jobs:
         if job.stalled not in (None, WAITING):
             yield _stalled_run(job, cluster), Subject(SubjectKind.JOB, job.id), STALLED_RULE
+
+
+def store_items(tiers: Iterable[TierStatus]) -> Iterator[tuple[AttentionItem, Subject, str]]:
+    """The items of stores in trouble, each with the subject and the rule of its incident."""
     for tier in tiers:
-        for item in _store(tier):
-            yield item, Subject(SubjectKind.STORE, item.subject), _STORE_RULES.get(tier.state, "")
+        for rule in _store_faults(tier):
+            item = _store(tier, rule)
+            yield item, Subject(SubjectKind.STORE, item.subject), rule
 
 
 def held_by_the_breaker(incident: Incident, *, engine_answers: bool) -> bool:
@@ -191,6 +205,7 @@ def _stalled_run(job: Job, cluster: Cluster | None) -> AttentionItem:
     if job.stalled in (NO_SUPERVISOR, UNREPORTED):
         title, reason = f"Run {name} has no supervisor", "Whether it makes progress is unknown."
         cost = f"It holds {held}{_nodes_cost(job.nodes, cluster)}, and one failure would stop all of them."
+        cost = cost if job.nodes else "It waits for nodes, and nothing would start its workers on them."
         response = "Nothing would swap a spare in."
         step = f"`spareplan runs show {job.id}` says how its owner starts a new supervisor."
     elif (job.stalled or "").startswith("no spare"):
@@ -260,33 +275,34 @@ def _incident(incident: Incident, inputs: AttentionInputs) -> AttentionItem:
     )
 
 
-def _store(tier: TierStatus) -> Iterator[AttentionItem]:
-    if tier.store is None:
-        return
+def _store_faults(tier: TierStatus) -> Iterator[StoreRule]:
+    if tier.state in _STORE_RULES:
+        yield _STORE_RULES[tier.state]
+    if tier.last_test and not tier.last_test.passed:
+        yield StoreRule.TEST_FAILED
+
+
+def _store(tier: TierStatus, rule: StoreRule) -> AttentionItem:
     response = "Spareplan lists the store. Copies come only from `spareplan ckpt sync` or a run's `--store`."
     step = "Check that the job still saves, and that its checkpoints are still being copied there."
-    if tier.state is TierState.LATE:
+    if rule is StoreRule.LATE:
         state, since = "is late", tier.saved_at
         missed = f"It has missed {words.count(tier.missed_intervals or 0, 'checkpoint')}."
         reason = tier.reason or missed
         cost = f"A restore from it would go back to {tier.name}, and lose all work since then."
-    elif tier.state is TierState.EMPTY:
+    elif rule is StoreRule.EMPTIED:
         state, since, reason, cost = "is empty", None, tier.reason, "Nothing can be restored from it."
-    elif tier.state is TierState.UNKNOWN:
+    elif rule is StoreRule.UNKNOWN:
         state, since, reason = "is unknown", tier.unknown_since, tier.reason
         cost = "New checkpoints may not reach it, and a restore from it may fail."
         response = "`spareplan serve` goes on trying to list it."
         step = "Check its mount or its endpoint, and the credentials. `spareplan doctor` tests them."
-    elif tier.last_test and not tier.last_test.passed:
-        state, since = "failed its test restore", tier.last_test.started_at
+    else:
+        state, since = "failed its test restore", tier.last_test.started_at if tier.last_test else None
         reason, cost = "The last test did not bring a checkpoint back.", "A real restore may fail too."
         step = "Find the damaged copy with `spareplan ckpt verify`, and test again."
-    else:
-        return
-    title = f"The {tier.tier} checkpoint store {state}"
-    yield AttentionItem(
-        AttentionKind.STORE, tier.store, title, f"{tier.store}: {reason}", since, cost, response, step
-    )
+    title, store = f"The {tier.tier} checkpoint store {state}", tier.store or ""
+    return AttentionItem(AttentionKind.STORE, store, title, f"{store}: {reason}", since, cost, response, step)
 
 
 def _shortages(supplies: InventoryReport, incidents: Collection[Incident]) -> Iterator[AttentionItem]:

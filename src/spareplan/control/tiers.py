@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
 
-from spareplan.checkpoints.catalog.lag import age_of, missed_intervals
+from spareplan.checkpoints.catalog.lag import GRACE_INTERVALS, age_of, missed_intervals
 from spareplan.checkpoints.catalog.listing import Listing, list_copies
 from spareplan.checkpoints.catalog.reading import CopyStatus
 from spareplan.checkpoints.catalog.restore_tests import LastTest
@@ -54,6 +54,8 @@ class TierStatus:
     last_test: LastTest | None = None
     unknown_since: datetime | None = None
     """When a store that cannot be listed last could be, or else when `serve` began to try."""
+    late_after_s: float | None = None
+    """The age at which its newest copy makes it late."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,9 @@ def judge_store(store: WatchedStore, listing: Listing, now: float, *, period_s: 
     known = replace(known, name=listed.latest_good, saved_at=saved_at, age_s=age_s)
     seen_s = max(listed.lag.age_s or 0.0, age_s - period_s)
     saves_every_s = min(filter(None, (listed.lag.interval_s, store.interval_s)), default=0.0)
-    missed = missed_intervals(seen_s, max(store.every_s, saves_every_s))
+    interval_s = max(store.every_s, saves_every_s)
+    missed = missed_intervals(seen_s, interval_s)
+    known = replace(known, late_after_s=interval_s * (1 + GRACE_INTERVALS) or _LATE_WITHOUT_AN_INTERVAL_S)
     if missed is None and seen_s > _LATE_WITHOUT_AN_INTERVAL_S:
         reason = "No checkpoint interval is known, and its newest copy is over a day old."
         return replace(known, state=TierState.LATE, reason=reason)

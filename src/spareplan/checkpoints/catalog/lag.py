@@ -13,6 +13,7 @@ from spareplan.checkpoints.stores.protocol import Space
 # A store needs room for the next copy before it lets an old one go. Less than twice that is running out.
 _ROOM_WANTED = 2
 _CLOCKS_DIFFER_S = 60.0
+GRACE_INTERVALS = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,4 +67,4 @@ def missed_intervals(age_s: float, interval_s: float | None) -> int | None:
 
     A checkpoint takes time to save and to copy, so it is missed only when it is half an interval late.
     """
-    return max(math.floor(age_s / interval_s - 0.5), 0) if interval_s else None
+    return max(math.floor(age_s / interval_s - GRACE_INTERVALS), 0) if interval_s else None

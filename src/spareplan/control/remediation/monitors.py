@@ -1,4 +1,4 @@
-"""Periodic checks of `serve`: for hung jobs, stalled runs, late stores, and stock that has run low."""
+"""Two periodic checks of `serve`: for jobs that have hung, and for stock that has run low."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spareplan.control.attention import STALLED_RULE, stalls_and_stores, subject_and_rule
+from spareplan.control.attention import subject_and_rule
 from spareplan.control.inventory import stock
 from spareplan.control.inventory.orders import utc_today
 from spareplan.control.inventory.report import InventoryReport, Shortage
@@ -113,22 +113,6 @@ class JobMonitor:
                 yield self._state.rules["unknown-rack"].found(
                     subject, f"The engine has no rack {some(unknown)}"
                 )
-
-
-def report_stalls_and_stores(state: ServeState) -> None:
-    """Make a finding of each stalled run and each store in trouble, so that on-call hears of it."""
-    seen, now = state.snapshot().seen, time.time()
-    items = stalls_and_stores(seen.snapshot.jobs if seen else (), state.list_tiers(now), state.cluster)
-    findings = [
-        replace(
-            state.rules[rule].found(subject, ""),
-            reason=f"{item.title}. {item.reason.removeprefix(f'{item.subject}: ')} {item.cost}",
-            runbook=item.next_step if rule == STALLED_RULE else state.rules[rule].runbook,
-        )
-        for item, subject, rule in items
-        if rule
-    ]
-    state.finding_store.record_poll("the runs and stores", findings, now, math.inf)
 
 
 class InventoryMonitor:

@@ -15,10 +15,11 @@ from spareplan.control.remediation.executor import ActionExecutor
 from spareplan.control.remediation.handling import HandlingEvent, handling_of
 from spareplan.control.remediation.history import IncidentHistory
 from spareplan.control.remediation.loop import RemediationLoop
-from spareplan.control.remediation.monitors import InventoryMonitor, JobMonitor, report_stalls_and_stores
+from spareplan.control.remediation.monitors import InventoryMonitor, JobMonitor
 from spareplan.control.remediation.notifications import Notification, NotificationSender, Notifier
 from spareplan.control.remediation.pollers import ClusterPoller, SourcePoller
 from spareplan.control.remediation.settings import RemediationSettings, remediation_settings
+from spareplan.control.remediation.stall_monitor import StallMonitor
 from spareplan.control.remediation.state import ServeState
 from spareplan.engines import simulates_real_cluster
 from spareplan.engines.remediation import Remediator
@@ -108,7 +109,8 @@ def remediation_threads(
             start("Keeping the reports of runs", lambda: reports.save(time.time()), _SAVE_REPORTS_S)
         poller.has_tried.wait(_FIRST_LOOK_S)
         start("The watch for hung jobs", JobMonitor(state, settings, poller).judge, interval_s)
-        start("The watch for stalled runs and stores", partial(report_stalls_and_stores, state), interval_s)
+        stalls = StallMonitor(state.cluster, state.rules)
+        start("The watch for stalled runs and stores", partial(stalls.poll, state), interval_s)
         if state.cluster:
             state.restock = InventoryMonitor(state, state.cluster).take_stock
             start("Stocktaking", state.restock, interval_s)

@@ -147,6 +147,7 @@ class DecisionContext:
                 cause = replace(cause, opened_at=cause.opened_at + 1)
             return cause
         if (known.rule, known.action) == (cause.rule, cause.action):
+            known = replace(known, runbook=finding.runbook) if topic else known
             return with_present_figures(known, [finding])
         return replace(
             cause, opened_at=known.opened_at, status=known.status, note=known.note, nodes=known.nodes

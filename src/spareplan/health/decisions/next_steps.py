@@ -77,7 +77,11 @@ def _unclaimed(context: DecisionContext, incident: Incident) -> IncidentUpdate:
     unsure |= not incident.topic and calm_s is not None and calm_s < context.policy.same_cause_s
     if unsure or not context.inputs.fresh:
         return IncidentUpdate(incident)
-    return IncidentUpdate(replace(incident, status=IncidentStatus.CLEARED, note="It no longer shows."))
+    is_gone = incident.subject.kind is SubjectKind.JOB and all(
+        job.id != incident.subject.name for job in context.inputs.snapshot.jobs
+    )
+    note = "The job has left the queue." if is_gone else "It no longer shows."
+    return IncidentUpdate(replace(incident, status=IncidentStatus.CLEARED, note=note))
 
 
 def _revised(context: DecisionContext, incident: Incident) -> Incident:
@@ -107,12 +111,11 @@ def _notices(context: DecisionContext) -> Iterator[IncidentUpdate]:
             if finding.action.grave:
                 if not _can_be_acted_on(context, subject):
                     by_topic.setdefault(_STRANGERS, {}).setdefault(subject, finding)
-            elif (
-                finding.action is not Action.NONE
-                and context.rules[finding.rule].notify
-                and context.confirmed(finding)
-            ):
+            elif finding.action is not Action.NONE and context.rules[finding.rule].notify:
                 topic = notice_topic(finding)
+                # An open notice needs no second wait, which a restart of `serve` would begin again.
+                if (subject, topic) not in context.open and not context.confirmed(finding):
+                    continue
                 if finding.rule == UNHANDLED_RULE and topic not in by_topic and len(by_topic) >= _MOST_TOPICS:
                     topic = OTHER_ALERTS
                 by_topic.setdefault(topic, {}).setdefault(subject, finding)
@@ -121,7 +124,12 @@ def _notices(context: DecisionContext) -> Iterator[IncidentUpdate]:
         # Cooling and power are few, and one that has gone silent must not be lost among the nodes.
         crowd = [it for it in found.values() if it.subject.kind in _NUMEROUS]
         if len(crowd) > _MOST_APART:
-            found = {subject: it for subject, it in found.items() if subject.kind not in _NUMEROUS}
+            # One that is open stays so, or on-call would be told that it has ended.
+            found = {
+                subject: it
+                for subject, it in found.items()
+                if subject.kind not in _NUMEROUS or (subject != CLUSTER and (subject, topic) in context.open)
+            }
             incident = context.incident_for(replace(crowd[0], subject=CLUSTER, identity=None), topic)
             nodes = tuple(sorted(it.subject.name for it in crowd if it.subject.kind is SubjectKind.NODE))
             many = f"It shows on {words.count(len(crowd), crowd[0].subject.kind)}. {note}".strip()

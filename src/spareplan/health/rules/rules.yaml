@@ -979,6 +979,13 @@ rules:
     says: the store has missed a checkpoint
     runbook: Check that the job still saves, and that its checkpoints are still being copied there.
     source: *ours
+  store-emptied:
+    for: 5min
+    action: record
+    notify: true
+    says: the store held a good copy, and holds none now
+    runbook: Check its mount, and whether its copies were deleted. `spareplan ckpt list` shows what is left.
+    source: *ours
   store-unknown:
     for: 5min
     action: record
