@@ -22,6 +22,7 @@ from spareplan.system.errors import UnreachableError
 from spareplan.system.units import DAY
 from spareplan.web.planner import Planner
 from spareplan.web.what_if import FILE_NAME, WhatIf, current_inputs, what_if_file
+from tests.planning.test_measured import journal_of_swaps
 from tests.web.scenes import cluster_file, controller, served
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -96,7 +97,17 @@ def test_with_no_change_the_file_gives_the_site_s_plan_from_any_folder(tmp_path,
     copy = load_cluster(FILE_NAME)
     assert figures(make_plan(copy, file.as_of)) == expected
     assert copy.drills.records == tmp_path / cluster.drills.records
-    assert copy.state_dir == (cluster.state_dir and tmp_path / cluster.state_dir)
+    assert cluster.state_dir is None or copy.state_dir == tmp_path / cluster.state_dir
+
+
+def test_the_file_takes_measured_times_from_the_journal_of_serve_whoever_plans_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "of-serve"))
+    journal_of_swaps(tmp_path / "of-serve" / "journal.sqlite", 700, 800, 900)
+    job = {"name": "pretrain", "kind": "training", "nodes": 16}
+    site = {"version": 1, "preset": "nvl72", "cluster": {"racks": 2, "engine": "slurm"}, "workloads": [job]}
+    file = what_if_file(current_inputs(load_cluster(site)), WhatIf())
+    monkeypatch.setenv("SPAREPLAN_STATE_DIR", str(tmp_path / "of-a-reader"))
+    assert plan_from(file.inputs()).checkpoints[0].restart_s == 800
 
 
 @pytest.mark.parametrize("name", [*SMALL_FILES, "one-server", "small-cluster", "university", "nvl72"])

@@ -136,17 +136,19 @@ def _seconds(record: DrillRecord, workloads: Sequence[str | None]) -> list[float
     return [each for each in own if each is not None]
 
 
-def _journal(cluster: Cluster) -> Path | None:
-    """The file's history if that is a journal, or else the one that `run` and `serve` keep with this file.
+def measured_state_folder(cluster: Cluster) -> Path | None:
+    """The state folder whose journal a plan of this file reads.
 
     A file that names no real scheduler and no state folder may describe any cluster, and so has none.
     """
-    history = cluster.main_pool.reliability.history
     is_live = cluster.state_dir or (cluster.engine and ENGINES[cluster.engine].is_real)
-    named = [
-        history.path if history else None,
-        journal_path(state_folder(cluster.state_dir)) if is_live else None,
-    ]
+    return state_folder(cluster.state_dir) if is_live else None
+
+
+def _journal(cluster: Cluster) -> Path | None:
+    """The file's history if that is a journal, or else the one that `run` and `serve` keep with this file."""
+    history, folder = cluster.main_pool.reliability.history, measured_state_folder(cluster)
+    named = [history.path if history else None, journal_path(folder) if folder else None]
     pretend = journal_path(cluster.path, rehearsal=True).name
     return next((each for each in named if each and each.name != pretend and is_journal(each)), None)
 

@@ -17,6 +17,7 @@ from typing import Any, Literal
 from spareplan.formats.yaml_files import dump_document
 from spareplan.planning.inputs.cluster import Inputs, settle
 from spareplan.planning.inputs.pool import PoolInputs
+from spareplan.planning.measured import measured_state_folder
 from spareplan.planning.model.outages import pool_outages
 from spareplan.planning.search.baselines import as_it_stands
 from spareplan.planning.search.study import by_formula
@@ -100,6 +101,8 @@ def what_if_file(base: Inputs, change: WhatIf) -> WhatIfFile:
     """The file behind `base`, edited to have these values."""
     pool, index = list(base.workloads())[workload_index(base, change.workload)]
     keys, workload = planning_keys(base.cluster), pool.workloads[index].spec
+    if folder := measured_state_folder(base.cluster):
+        keys["state_dir"] = str(folder)  # Whoever plans the file may have another state folder than `serve`.
     edits = [] if change.changes_nothing else list(_workload_edits(base, keys, workload, change))
     if change.lead_time_s is not None:
         edits += _lead_time_edits(base, keys, change.lead_time_s)
