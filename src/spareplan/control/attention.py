@@ -203,7 +203,8 @@ def _stalled_run(job: Job, cluster: Cluster | None) -> AttentionItem:
     response = "Its supervisor keeps its nodes, and goes on by itself once the cause is gone."
     step = f"Read `spareplan runs show {job.id}` and `spareplan runs logs {job.id}`."
     if job.stalled in (NO_SUPERVISOR, UNREPORTED):
-        title, reason = f"Run {name} has no supervisor", "Whether it makes progress is unknown."
+        title = f"Run {name} {'has' if job.stalled == NO_SUPERVISOR else 'may have'} no supervisor"
+        reason = "Whether it makes progress is unknown."
         cost = f"It holds {held}{_nodes_cost(job.nodes, cluster)}, and one failure would stop all of them."
         cost = cost if job.nodes else "It waits for nodes, and nothing would start its workers on them."
         response = "Nothing would swap a spare in."

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from spareplan.engines.agent.standby import FolderWatch
+from spareplan.engines.runs import stalls
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.engines.runs.lease import SupersededError, supervising
 from spareplan.engines.runs.logs import LogFollower
@@ -112,3 +113,23 @@ def test_a_folder_whose_file_system_is_away_is_not_taken_for_deleted(folder):
     shutil.rmtree(folder.path)
 
     assert (mounted.is_deleted(), unmounted.is_deleted()) == (True, False)
+
+
+def test_two_loops_that_ask_at_once_both_learn_that_a_run_has_no_supervisor(monkeypatch):
+    reader, begun, asked, wait = stalls.LeaseReader(), threading.Event(), threading.Event(), stalls.wait
+
+    def slow_lease(_):
+        begun.set()
+        return not asked.wait(120)
+
+    def noted_wait(*arguments):
+        if threading.current_thread() is not first:
+            asked.set()
+        return wait(*arguments)
+
+    monkeypatch.setattr(stalls, "_LOOK_S", 120)
+    monkeypatch.setattr(stalls, "seems_supervised", slow_lease)
+    monkeypatch.setattr(stalls, "wait", noted_wait)
+    (first := threading.Thread(target=reader.supervised, args=(["run"],), daemon=True)).start()
+    begun.wait(120)
+    assert reader.supervised(["run"]) == {"run": False}

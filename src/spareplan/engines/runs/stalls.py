@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -40,14 +41,18 @@ class LeaseReader:
     """Reads the leases in runs' folders, which tell sooner than the scheduler does. It never hangs."""
 
     def __init__(self) -> None:
-        self._reading: Future[dict[str, bool]] | None = None
+        self._reading: tuple[Future[dict[str, bool]], float] | None = None
+        """The last read, and the time until which it is waited for."""
 
     def supervised(self, folders: Collection[str]) -> dict[str, bool]:
         """Whether each run has a supervisor. A folder that cannot be read in time is left out."""
-        if not folders or (self._reading and not self._reading.done()):
+        if not folders:
             return {}
-        self._reading = in_background(lambda: _read_leases(folders))
-        return self._reading.result() if wait([self._reading], _LOOK_S).done else {}
+        # Two loops of `serve` may ask at once, and then share a read.
+        if self._reading is None or self._reading[0].done():
+            self._reading = in_background(lambda: _read_leases(folders)), time.monotonic() + _LOOK_S
+        reading, until = self._reading
+        return reading.result() if wait([reading], max(0.0, until - time.monotonic())).done else {}
 
 
 def _read_leases(folders: Collection[str]) -> dict[str, bool]:
