@@ -100,7 +100,8 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     run = on_local.run("--slices 1 --slice 2 --spares 0 --name <!here>")
     first, second = (worker.node for worker in run.working().values())
     sections = {"storage": {"shared": {"stores": "near"}}}
-    serve = Serve(on_local, rules=rules, sections=sections, notify=[{"webhook": webhook.url}])
+    page = "https://spareplan.example/"
+    serve = Serve(on_local, rules=rules, sections=sections, notify=[{"webhook": webhook.url}], dashboard=page)
 
     def told(rule, words):
         def message():
@@ -114,7 +115,11 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     serve.alert(alert("", name="DiskFull", severity="critical"))
 
     stalled = told("run-stalled", "Run < !here> ")
-    assert stalled["severity"] == "critical"
+    assert (stalled["severity"], stalled["dashboard"], stalled["text"].split()[-1]) == (
+        "critical",
+        page,
+        page,
+    )
     assert "Run <!here> " in stalled["reason"]
     assert told("store-late", "near: The shared checkpoint store is late.")["severity"] == "warning"
     assert told("unhandled-alert", "DiskFull is firing")["severity"] == "critical"

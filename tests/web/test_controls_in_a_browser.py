@@ -206,7 +206,7 @@ def test_a_stall_on_slurm_says_why_and_ends_when_a_node_is_returned(browser, on_
 @pytest.mark.facility
 def test_an_unlabelled_alert_shows_and_a_silence_ends_its_page(browser, on_local, facility):  # noqa: F811
     outgoing = facility.alertmanager(facility.web().url)
-    serve = Serve(on_local, notify=[{"alertmanager": outgoing}])
+    serve = Serve(on_local, notify=[{"alertmanager": outgoing}], dashboard="https://spareplan.example/")
     incoming = facility.alertmanager(serve.url + "api/v1/webhooks/alertmanager", TOKEN)
     link = "https://wiki.example/lustre?from=" + "0" * 400
     unlabelled = {
@@ -221,6 +221,9 @@ def test_an_unlabelled_alert_shows_and_a_silence_ends_its_page(browser, on_local
         page.set_viewport_size(PHONE)
         client.post(f"{incoming}/api/v2/alerts", json=[unlabelled]).raise_for_status()
         serve.wait(lambda: firing() == ["cluster"], "a page")
+        assert (
+            client.get(f"{outgoing}/api/v2/alerts").json()[0]["generatorURL"] == "https://spareplan.example/"
+        )
         refresh(page)
         expect_soon(page).to_have_title(re.compile(r"\(1\) The cluster has an alert"))
         expect_soon(page.locator(".item")).to_contain_text("Call <b>storage</b>")

@@ -105,6 +105,8 @@ class HealthKeys(Section):
     """Limits on what is done."""
     notify: list[ReceiverKeys] = Field(default_factory=list, max_length=_MOST_RECEIVERS)
     """Where to tell whoever is on call."""
+    dashboard: v.FilePath = ""
+    """The address at which on-call reaches the dashboard, for notifications to link to."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,7 @@ class HealthSpec:
     guards: Mapping[str, float] = field(default_factory=dict)
     """Those that the file states, by their names in the policy that holds the defaults."""
     receivers: tuple[Receiver, ...] = ()
+    dashboard: str = ""
 
 
 def read_health(keys: HealthKeys, source: ClusterSource) -> HealthSpec:
@@ -154,6 +157,7 @@ def read_health(keys: HealthKeys, source: ClusterSource) -> HealthSpec:
         commands=commands,
         guards={_GUARDS.get(name, name): value for name, value in keys.guards if value is not None},
         receivers=tuple(_receiver(it, ("health", "notify", at), source) for at, it in enumerate(keys.notify)),
+        dashboard=keys.dashboard and read_url(keys.dashboard, ("health", "dashboard"), source),
     )
 
 

@@ -186,7 +186,8 @@ class RemediationLoop:
 
     def _messages(self, steps: Sequence[RemediationStep], acting: bool, now: float) -> Iterator[Notification]:
         """The news of incidents that are not silenced, and the start and the end of each silence."""
-        name, on_call, silenced = self._settings.name, self._settings.on_call, set()
+        settings, silenced = self._settings, set()
+        about = settings.name, acting, settings.on_call, settings.dashboard
         for incident, events in self._handled():
             if silences := [each for each in events if each.kind is HandlingKind.SILENCED]:
                 silence = handling_of(incident, events, now).silenced
@@ -194,10 +195,10 @@ class RemediationLoop:
                     silenced.add(incident.id)
                 key = f"{incident.id} notify {'silenced' if silence else 'unsilenced'} {silences[-1].at}"
                 if key not in self._history.done:
-                    yield Notification(key, incident, name, acting, on_call, silenced=silence is not None)
+                    yield Notification(key, incident, *about, silenced=silence is not None)
         for step in steps:
             if isinstance(step, Notify) and step.incident.id not in silenced:
-                yield Notification(step.key, step.incident, name, acting, on_call)
+                yield Notification(step.key, step.incident, *about)
 
     def _publish(self, situation: DecisionInputs, trouble: str) -> None:
         self._state.publish(

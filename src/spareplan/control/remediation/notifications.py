@@ -45,6 +45,8 @@ class Notification:
     cluster: str
     acting: bool
     on_call: tuple[Contact, ...] = ()
+    dashboard: str = ""
+    """Its address, if the cluster file gives one."""
     silenced: bool = False
     """Whether it says that a person has silenced the incident."""
 
@@ -99,7 +101,7 @@ class Notification:
             "annotations": {name: text for name, text in annotations.items() if text},
             "startsAt": _moment(min(incident.opened_at, ends_at)),
             "endsAt": _moment(ends_at),
-        }
+        } | ({"generatorURL": self.dashboard} if self.dashboard else {})
 
     def as_webhook(self) -> dict[str, Any]:
         """The webhook's JSON body. `text` is what chat services show."""
@@ -109,7 +111,9 @@ class Notification:
         )
         if self.silenced:
             news = "It is silenced."
-        text = f"{self.cluster}, {incident.subject}: {incident.reason} {news.strip()}"
+        text = (
+            f"{self.cluster}, {incident.subject}: {incident.reason} {news.strip()} {self.dashboard}".rstrip()
+        )
         return {
             "version": VERSION,
             "id": self.key,
@@ -131,6 +135,7 @@ class Notification:
             "nodes": list(incident.nodes),
             "opened_at": _moment(incident.opened_at),
             "on_call": [vars(contact) for contact in self.on_call],
+            "dashboard": self.dashboard or None,
         }
 
 

@@ -152,7 +152,9 @@ def _senders(
             continue
         for sender in senders:
             sender.keep_firing(
-                Notification(incident.id, incident, settings.name, settings.act, settings.on_call)
+                Notification(
+                    incident.id, incident, settings.name, settings.act, settings.on_call, settings.dashboard
+                )
             )
     return senders
 

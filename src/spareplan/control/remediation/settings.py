@@ -56,6 +56,7 @@ class RemediationSettings:
     polled: tuple[PolledSource, ...] = ()
     receivers: tuple[tuple[Receiver, HttpAccess], ...] = ()
     on_call: tuple[Contact, ...] = ()
+    dashboard: str = ""
 
     def boot_times(self) -> dict[str, float]:
         sources = (each.source for each in self.polled)
@@ -90,6 +91,7 @@ def remediation_settings(
         polled=tuple(polled),
         receivers=() if borrowed else tuple((each, access_of(each.login)) for each in health.receivers),
         on_call=cluster.on_call,
+        dashboard=health.dashboard,
     )
 
 
