@@ -1,6 +1,7 @@
 """Headless Chromium, with the network switched off."""
 
 import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -28,6 +29,14 @@ def offline_browser():
             yield browser.new_context(offline=True)
         finally:
             browser.close()
+
+
+def not_under(url):
+    """A pattern for `route` that matches every other address.
+
+    With a function in its place, each request of the page would wait for the test's next call to Playwright.
+    """
+    return re.compile(f"^(?!{re.escape(url)})")
 
 
 def browser_in(lab, browser):

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect as expect_soon
 
 from spareplan.fleet.snapshot import NodeState
+from tests.labs.chromium import not_under
 from tests.web.past import a_finished_run, engine_controls
 from tests.web.scenes import TOKEN, cluster_file, controller, served, show, show_a_bad_day, snapshot
 from tests.web.test_page import PATIENCE_MS, browser, opened, refresh  # noqa: F401
@@ -35,7 +36,7 @@ def arrive(page, heading):
 def test_without_javascript_a_link_leads_through_the_sign_in_and_on_to_every_page(browser, server):  # noqa: F811
     show_a_bad_day(server.live, 3)
     with browser.new_context(viewport=PHONE, java_script_enabled=False, color_scheme="dark") as context:
-        context.route(lambda url: not url.startswith(server.url), lambda request: request.abort())
+        context.route(not_under(server.url), lambda request: request.abort())
         page = context.new_page()
         page.set_default_timeout(PATIENCE_MS)
 

@@ -12,7 +12,7 @@ from spareplan.control.remediation.history import ActionRecord
 from spareplan.fleet.snapshot import Job, JobState, Node, NodeState, Snapshot
 from spareplan.journal.events import RunEvent
 from spareplan.web.rack_map import NodeUse
-from tests.labs.chromium import offline_browser
+from tests.labs.chromium import not_under, offline_browser
 from tests.labs.started import wait_until
 from tests.web.scenes import TOKEN, cluster_file, controller, served, show, show_a_bad_day, snapshot, timeline
 
@@ -35,7 +35,7 @@ def opened(browser, server, *, quiet=True):
     with browser.new_context(viewport={"width": 1600, "height": 900}) as context:
         page, trouble = context.new_page(), []
         page.set_default_timeout(PATIENCE_MS)
-        context.route(lambda url: not url.startswith(server.url), lambda it: (trouble.append(it), it.abort()))
+        context.route(not_under(server.url), lambda it: (trouble.append(it), it.abort()))
         page.on("pageerror", lambda error: trouble.append(error))
         if quiet:
             page.on("console", lambda message: trouble.append(message.text))
