@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from spareplan.control.nodes.lookup import events_matching
 from spareplan.control.nodes.outages import NodeOutage, OutageBlame
-from spareplan.control.nodes.run_reports import read_reports
+from spareplan.control.nodes.run_reports import ReceivedReport, read_reports
 from spareplan.engines.runs.history import Cause
 from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import GenerationEvent, RunEvent, RunEventKind
@@ -67,29 +66,37 @@ def read_interruptions(journal: JournalDatabase, outages: Sequence[NodeOutage]) 
     """Those during an outage that was no fault of the node, such as a drill, are left out."""
     exists = journal.path.exists()
     actions = journal.read(RunEvent, *_ACTIONS) if exists else []
-    return _record(actions, journal.read(GenerationEvent) if exists else [], journal, outages)
+    return _record(actions, journal.read(GenerationEvent) if exists else [], outages, *_reports(journal))
 
 
 def interruptions_around(
     journal: JournalDatabase, node: str, outages: Sequence[NodeOutage]
 ) -> InterruptionRecord:
-    """As `read_interruptions`, but it reads only the runs in which this node failed or stood in."""
+    """As `read_interruptions`, but it reads only the runs whose events or reports name this node."""
+    reports, notes = _reports(journal)
+    reports = [each for each in reports if each.report.node.casefold() == node.casefold()]
+    if not journal.path.exists():
+        return _record([], [], outages, reports, notes)
     naming = EventFilter((*_ACTIONS[1:], *GenerationEvent.kinds()), node=node)
-    runs = {row.subject for row in journal.search(naming)} if journal.path.exists() else set()
-    actions = [
-        it for run in runs for it in events_matching(journal, RunEvent, EventFilter(_ACTIONS, job=run))
-    ]
-    generations = [
-        it for run in runs for it in events_matching(journal, GenerationEvent, EventFilter(job=run))
-    ]
-    return _record(sorted(actions, key=lambda each: each.at), generations, journal, outages)
+    runs = {row.subject for row in journal.search(naming)} | {each.report.run for each in reports}
+    actions = journal.about(RunEvent, LinkRole.JOB, runs, *_ACTIONS)
+    return _record(actions, journal.about(GenerationEvent, LinkRole.JOB, runs), outages, reports, notes)
+
+
+def _reports(journal: JournalDatabase) -> tuple[list[ReceivedReport], tuple[str, ...]]:
+    """The reports of users' runs, or none and a note that says why."""
+    try:
+        return read_reports(journal.path), ()
+    except InputError as error:
+        return [], (f"The reports of users' runs are left out: {error}",)
 
 
 def _record(
     actions: Sequence[RunEvent],
     generations: Sequence[GenerationEvent],
-    journal: JournalDatabase,
     outages: Sequence[NodeOutage],
+    reports: Sequence[ReceivedReport],
+    notes: tuple[str, ...],
 ) -> InterruptionRecord:
     verified = [
         NodeInterruption(it.node, it.run, it.at, it.cause, it.workers, it.lost_s, it.generation)
@@ -97,10 +104,7 @@ def _record(
         if it.node and it.cause
     ]
     verified += _unmeasured(actions, generations)
-    try:
-        unverified, notes = list(_reported(journal, generations)), []
-    except InputError as error:
-        unverified, notes = [], [f"The reports of users' runs are left out: {error}"]
+    unverified = list(_reported(reports, generations))
     excused = defaultdict(list)
     for outage in (each for each in outages if each.blame is not OutageBlame.NODE):
         excused[outage.node].append((outage.start_s - _BEFORE_THE_OUTAGE_S, outage.end_s))
@@ -109,7 +113,7 @@ def _record(
         kept = (it for it in interruptions if not any(a <= it.at <= b for a, b in excused[it.node]))
         return tuple(sorted(kept, key=lambda each: each.at))
 
-    return InterruptionRecord(own(verified), own(unverified), tuple(_stand_ins(actions)), tuple(notes))
+    return InterruptionRecord(own(verified), own(unverified), tuple(_stand_ins(actions)), notes)
 
 
 def read_stand_ins(journal: JournalDatabase, since: float) -> list[StandIn]:
@@ -145,10 +149,12 @@ def _unmeasured(
                 yield NodeInterruption(each.nodes[0], each.run, each.at, cause)
 
 
-def _reported(journal: JournalDatabase, generations: Sequence[GenerationEvent]) -> Iterator[NodeInterruption]:
+def _reported(
+    reports: Sequence[ReceivedReport], generations: Sequence[GenerationEvent]
+) -> Iterator[NodeInterruption]:
     """The reports of runs that do not write to this journal themselves."""
     journalled = {(each.run, each.generation) for each in generations}
-    for received in read_reports(journal.path):
+    for received in reports:
         if ((it := received.report).run, it.generation) not in journalled:
             by = f"{it.user} at {received.sender}"
             yield NodeInterruption(it.node, it.run, it.at, it.cause, it.workers, it.lost_s, it.generation, by)
