@@ -14,7 +14,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def without_origins(value):
     if isinstance(value, dict):
-        origins = {"origin", "source", "lines", "preset_rack_nodes"}
+        origins = {"origin", "source", "lines", "written", "preset_rack_nodes"}
         return {k: without_origins(v) for k, v in value.items() if k not in origins}
     return [without_origins(item) for item in value] if isinstance(value, list) else value
 

@@ -45,7 +45,7 @@ SMALL_FILES = {
 @pytest.fixture(autouse=True)
 def _no_drawing(monkeypatch):
     """The lines are worked out, and only the drawing is left to the browser's tests."""
-    monkeypatch.setattr("spareplan.report.plan.line_chart", lambda *_: "")
+    monkeypatch.setattr("spareplan.report.plan.line_chart", lambda *_, **__: "")
 
 
 def site_file(folder, name):
