@@ -1,10 +1,12 @@
 import json
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
+from spareplan.checkpoints.restoring.production_guard import NOT_READ_ONLY, with_read_only_on_node
 from tests.checkpoints.copies import eventually, rot, train
 
 
@@ -97,3 +99,11 @@ def test_without_mount_namespaces_a_command_must_be_told_to_save_into_the_scratc
     refusal = ckpt("test-restore", synced, "--", "true", "{checkpoint}", status=2).err
     assert "cannot be made read-only for the command (unshare: Operation not permitted)" in refusal
     ckpt("test-restore", synced, "--", "true", "{checkpoints}")
+
+
+def test_a_node_without_mount_namespaces_says_so_and_runs_the_command_unchanged(tmp_path, monkeypatch):
+    (denied := tmp_path / "denied.py").write_text("raise SystemExit('unshare: Operation not permitted')")
+    monkeypatch.setattr("spareplan.checkpoints.restoring.read_only.__file__", str(denied))
+    command = with_read_only_on_node(["echo", "it's  $HOME"], [tmp_path, "s3://store"], tmp_path / "scratch")
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == [NOT_READ_ONLY, "it's  $HOME"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 import time
 
@@ -112,6 +113,22 @@ def test_a_rehearsal_cannot_be_given_a_store_and_fails_if_the_trainer_ignores_it
     record = site.cli("run", "lose-site", "--yes", "--json").json["record"]
     assert (record["outcome"], "it logged step 1" in record["summary"]) == ("failed", True), record
     assert sites.stored() == [90_005]
+
+
+def test_a_rehearsed_job_that_finds_productions_folders_for_itself_cannot_write_there(site, sites):
+    if subprocess.run("unshare -m true || unshare -Urm true", shell=True, check=False).returncode:
+        pytest.skip("this host gives no mount namespace")
+    sites.save(10)
+    harm = (
+        'cd "$0/../../.." && mkdir -p ridge/pretrain/checkpoints; '
+        'for place in */pretrain/checkpoints *-store; do LC_ALL=C touch "$place/junk"; done; exec "$@"'
+    )
+    job = sites.section["jobs"][0]
+    job["command"] = ["sh", "-c", harm, "{checkpoints}", *job["command"]]
+    sites.write()
+    assert site.run("lose-site").record.outcome == "passed"
+    (log,) = site.folder.glob("ridge/drill-*/*/*/logs/rank-0.log")
+    assert (list(site.folder.rglob("junk")), log.read_text().count("Read-only file system")) == ([], 4)
 
 
 def test_a_slow_rehearsal_gives_its_node_to_a_real_failover(site, sites, cli):

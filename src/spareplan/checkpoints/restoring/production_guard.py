@@ -2,7 +2,7 @@
 
 A trainer that is pointed at production's folder resumes from there, so the rehearsal proves nothing. It also
 saves there, and its rotation deletes production's saves. A command that names such a place is refused. Since
-a program may work a path out for itself, one that runs on this host also gets those folders read-only.
+a program may work a path out for itself, it also gets those folders read-only wherever its host allows that.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ from spareplan.system.errors import InputError, quoted
 from spareplan.system.process import run_command
 
 _log = logging.getLogger(__name__)
+NOT_READ_ONLY = "spareplan: production's folders cannot be made read-only on this node"
+"""The line that a command from `with_read_only_on_node` prints before it runs unguarded."""
 _MOUNTS_WITHIN_S = 60.0
 _READS_SCRATCH = re.compile(r"\{checkpoints?\}|SPAREPLAN_CHECKPOINT")
 _SAVES_TO_SCRATCH = re.compile(r"\{checkpoints\}|SPAREPLAN_CHECKPOINT_DIR")
@@ -85,6 +88,25 @@ def with_read_only(command: Sequence[str], folders: Iterable[str], scratch: Path
         )
     _log.warning("%s. It must save only into {checkpoints}.", problem)
     return list(command)
+
+
+def with_read_only_on_node(command: Sequence[str], places: Iterable[str | Path], scratch: Path) -> list[str]:
+    """The command for a scheduler, wrapped so that it cannot write to those of the folders that its node has.
+
+    The node may be a container that lacks Spareplan and this Python, so the program travels as text. Where it
+    cannot run, the command still does: give only one that is told to save into the scratch folder.
+    """
+    folders = sorted({str(it) for it in places if "://" not in str(it)})
+    guard = f'"$python" -I -S -c "$guard" {shlex.join([str(scratch), *folders])} --'
+    script = (
+        f"guard={shlex.quote(Path(read_only.__file__).read_text())}\n"
+        f"for python in {shlex.quote(sys.executable)} python3; do\n"
+        f'    command -v "$python" >/dev/null && {guard} && exec {guard} "$@"\n'
+        "done\n"
+        f"echo {shlex.quote(NOT_READ_ONLY)}\n"
+        'exec "$@"\n'
+    )
+    return ["sh", "-c", script, "sh", *command]
 
 
 def _resolved(place: str) -> Path:

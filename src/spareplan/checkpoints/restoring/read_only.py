@@ -2,11 +2,12 @@
 
     read_only.py SCRATCH FOLDER... -- [COMMAND...]
 
-It mounts each folder over itself in a mount namespace that only the command and its children see. SCRATCH
-stays writable, even inside one of them. With no command, its exit status says whether this host allows that.
+It mounts each folder that exists over itself, in a mount namespace that only the command and its children
+see. SCRATCH stays writable, even inside one of them. With no command, its exit status says whether this host
+allows that.
 
-It is run as a file and imports nothing of Spareplan, since a process with threads cannot enter a user
-namespace.
+It is a program of its own, since a process with threads cannot enter a user namespace. It also runs on a
+job's nodes, so it must keep to Python 3.9's standard library.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def _main(arguments: list[str]) -> None:
     (scratch, *folders), command = arguments[:end], arguments[end + 1 :]
     _enter_namespace()
     _mount(scratch, _MS_BIND | _MS_REC)
-    for folder in folders:
+    for folder in filter(os.path.isdir, folders):
         _mount(folder, _MS_BIND | _MS_REC)
         _mount(folder, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | (os.statvfs(folder).f_flag & _LOCKED_FLAGS))
     os.chdir(Path.cwd())  # Relative paths must go through the new mounts too.

@@ -1,18 +1,22 @@
 """The rehearsal of the lose-site drill, which fences nothing, moves no traffic and adds no checkpoint.
 
-Each job is restored into a scratch folder, and runs on the standby's scheduler under another name. It is
-judged by the failover's own checks, and a failover cancels it.
+Each job is restored into a scratch folder, and runs on the standby's scheduler under another name, with
+production's folders read-only. It is judged by the failover's own checks, and a failover cancels it.
 """
 
 from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from contextlib import chdir, nullcontext
+from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from spareplan.checkpoints.restoring.production_guard import refuse_production
+from spareplan.checkpoints.restoring.production_guard import (
+    NOT_READ_ONLY,
+    refuse_production,
+    with_read_only_on_node,
+)
 from spareplan.checkpoints.stores import open_store
 from spareplan.engines import simulates_real_cluster
 from spareplan.history.drill_records import DrillOutcome, Measurement
@@ -24,7 +28,7 @@ from spareplan.recovery.failover.jobs import POLL_S, JobOrder, JobStart, PlacedJ
 from spareplan.recovery.failover.progress import ProgressWatcher
 from spareplan.recovery.failover.sites import failover_section, site_named
 from spareplan.recovery.failover.status import age_s
-from spareplan.recovery.failover.submission import submit
+from spareplan.recovery.failover.submission import check_submittable, submit
 from spareplan.recovery.runbooks.actions import ActionContext, Facts, RunbookAction, plain_action
 from spareplan.recovery.runbooks.run_state import RunbookRun
 from spareplan.recovery.runbooks.steps import ActionStep, RunbookStep, step_name
@@ -40,6 +44,7 @@ _GAVE_WAY = "It gave way to a real failover."
 _ASK_TO_SAVE_AFTER_S = 1.0
 _COPYING_FLAGS = ("--store", "--keep")
 _LONGEST_NAME = 40
+_LOG_HEAD_CHARACTERS = 1 << 16
 _WEIGHTS_WITHIN_S = 15 * MINUTE
 
 
@@ -111,6 +116,7 @@ class _Rehearsal:
         placed = PlacedJob(self.site, _rehearsal_job(self.site, job), 0, self.cluster.kubernetes)
         with self.undo_log.making(JobStarted(placed, scratch=placed.job.checkpoints)):
             placed.folder.mkdir(parents=True)
+        check_submittable(placed)
         holder = EvidenceReader(self.cluster).epochs(job.name).current
         staged = staging.stage(
             placed, JobOrder(0, holder.site if holder else ""), [self.site.store], job.name
@@ -123,7 +129,7 @@ class _Rehearsal:
         start = JobStart(staged.point, placed.folder_time())
         self._give_way()
         with self.undo_log.continuing():
-            submit(placed, context.wait)
+            submit(self._guarded(placed), context.wait)
         self.watchers[job.name] = ProgressWatcher(
             placed, start, placed.run, context.tell, _ASK_TO_SAVE_AFTER_S
         )
@@ -143,12 +149,32 @@ class _Rehearsal:
                 watcher = self.watchers[name]
                 if (progress := watcher.look()) and watcher.has_saved_and_goes_on():
                     found[name] = {"progress_at": progress.at, "evidence": progress.evidence}
+                    if _ran_unguarded(watcher.placed):
+                        context.tell(f"warning: The node of {name} could not make production read-only.")
             context.wait(POLL_S)
         return {"jobs": found}
+
+    def _guarded(self, placed: PlacedJob) -> PlacedJob:
+        """The job with production's folders read-only. Those at this site must exist for that."""
+        for job in self.site.jobs:
+            with suppress(OSError):  # Then the job cannot make it either.
+                job.checkpoints.mkdir(parents=True, exist_ok=True)
+        job = placed.job
+        command = with_read_only_on_node(job.command, production_places(self.cluster), job.checkpoints)
+        return replace(placed, job=replace(job, command=tuple(command)))
 
     def _give_way(self) -> None:
         if standby_is_active(self.cluster):
             raise SpareplanError("a real failover has begun")
+
+
+def _ran_unguarded(placed: PlacedJob) -> bool:
+    """Whether rank 0's log, if there is one, begins by saying so."""
+    with suppress(OSError):
+        if run := placed.run:
+            with run.log(0).open(errors="replace") as log:
+                return NOT_READ_ONLY in log.read(_LOG_HEAD_CHARACTERS)
+    return False
 
 
 def _rehearsal_job(site: FailoverSite, job: SiteJob) -> SiteJob:
