@@ -16,6 +16,7 @@ from spareplan.recovery.failover import demote, dispatch, recoveries
 from spareplan.recovery.failover.jobs import JobOrder, SiteRequest
 from spareplan.spec.loading import load_cluster
 from spareplan.system.errors import UnreachableError
+from spareplan.system.loop import repeating
 from spareplan.system.process import SPAREPLAN
 from spareplan.system.watchdog import in_background
 from tests.labs.started import PATIENCE_S, wait_until
@@ -191,6 +192,27 @@ def test_a_mistaken_failover_is_undone_and_the_primarys_job_never_stops(sites, s
     )
     assert sites.stored()[0] > 90_000
     assert spareplan("failover", "--status", "--json").json["jobs"][0]["problems"] == []
+
+
+def test_no_second_trainer_is_started_in_a_folder_that_one_under_another_name_saves_into(sites, spareplan):
+    sites.save(10)
+    spareplan("failover", "--yes")
+    folder = sites.folder / "harbour/pretrain/checkpoints"
+    shutil.copytree(folder / "step-10", folder / "step-90000")
+    (folder / "step-90000/state").write_text("90000")
+
+    def save_again():
+        (folder / "step-90000/DONE").touch()
+
+    fenced_by = time.time()
+    with repeating("trainer", save_again, 0.05):
+        wait_until(
+            lambda: (folder / "step-90000/DONE").stat().st_mtime > fenced_by + 1, "a save past the fence"
+        )
+        assert "still saves at harbour" in spareplan("failover", "--undo", "--yes", status=1).err
+    assert (sites.running("harbour"), sites.running("ridge")) == ([], ["pretrain-epoch-1"])
+    spareplan("failover", "--undo", "--yes")
+    assert (sites.starts("harbour"), sites.running("ridge")) == ([90_000], [])
 
 
 def test_a_resume_mends_any_job_that_has_stopped_since_and_keeps_what_the_run_measured(make_sites, spareplan):

@@ -278,6 +278,8 @@ class JobOrder:
     may_lose_work: bool = False
     watches_anew: bool = False
     """Of a running job, only what it does from now on counts as evidence."""
+    fenced_at: float | None = None
+    """When the other site took the job. Given only if no queued instance would explain later saves."""
 
 
 @dataclass(frozen=True)

@@ -110,10 +110,10 @@ class JobMover:
                 self.failed[job] = error
         raise self.failed[job]
 
-    def check_site(self, jobs: Sequence[str], target: str, context: ActionContext) -> None:
+    def check_site(self, jobs: Sequence[str], target: str, context: ActionContext, **order: Any) -> None:
         """Raise unless the site's folder and stores answer, and each of these jobs could be submitted."""
         found = list(self.reader.read(jobs, sites=()).values())
-        self._ask("check", target, found, bool, context, stores=stores_of(self._failover, target))
+        self._ask("check", target, found, bool, context, stores=stores_of(self._failover, target), **order)
 
     def pre_copy(self, job: str, target: str, context: ActionContext) -> Facts:
         """Copy what the source has saved while it still trains, so that little is left for the outage."""
@@ -130,7 +130,7 @@ class JobMover:
         self._begin(plan, context)
         facts: Facts = {}
         if plan.needs_fence:
-            self.check_site([job], target, context)
+            self.check_site([job], target, context, fenced_at=_fenced_with_no_instance_at(plan))
         if plan.kind is MoveKind.SWITCHOVER and not plan.at_source.unstored:
             self._copy(
                 plan, context
@@ -509,6 +509,14 @@ def _choice(plan: JobPlan) -> dict[str, Any]:
         "checkpoint": copy.manifest.name,
         "checkpoint_epoch": copy.manifest.epoch if copy.is_superseded else None,
     }
+
+
+def _fenced_with_no_instance_at(plan: JobPlan) -> float | None:
+    """When the source took the job from the target, unless the target has an instance of it queued."""
+    epoch = plan.evidence.epochs.current
+    return (
+        epoch.at.timestamp() if epoch and epoch.site == plan.source and not plan.at_target.current else None
+    )
 
 
 def _facts_of(point: SavePoint) -> Facts:

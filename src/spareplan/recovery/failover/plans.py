@@ -201,7 +201,8 @@ def troubles_of(evidence: JobEvidence, site: str) -> Iterator[str]:
     if here.has_finished and not here.unstored:
         return
     if not (here.is_started or here.has_finished):
-        yield "it is not running" + (f" ({here.ended.rstrip('.')})" if here.ended else "")
+        why = here.ended or ("" if here.current else "no job of yours with that name is queued")
+        yield "it is not running" + (f" ({why.rstrip('.')})" if why else "")
     elif here.stalled:
         yield f"it is stalled ({here.stalled})"
     if evidence.epochs.number and not here.is_copying:

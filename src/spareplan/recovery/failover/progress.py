@@ -41,6 +41,12 @@ class TrainingProgress:
     """What was seen, in words for the report, such as "its first step"."""
 
 
+def save_is_overdue_after_s(placed: PlacedJob, save_interval_s: float | None) -> float:
+    """How long after one save a job that trains has made the next, with half an interval to spare."""
+    usual_s = _SIMULATED_INTERVAL_S if placed.is_simulated else _USUAL_INTERVAL_S
+    return 1.5 * max(save_interval_s or usual_s, _SIMULATED_INTERVAL_S)
+
+
 class ProgressWatcher:
     """Watches one job that has been started. Being queued or having nodes counts for nothing.
 
@@ -60,8 +66,7 @@ class ProgressWatcher:
         self._name = start.adopted or placed.name
         pattern = placed.job.progress
         self._log = StepLog(run.log(0), pattern, start.log_offset) if run and pattern else None
-        usual_s = _SIMULATED_INTERVAL_S if placed.is_simulated else _USUAL_INTERVAL_S
-        self._patience_s = 1.5 * max(save_interval_s or usual_s, _SIMULATED_INTERVAL_S)
+        self._patience_s = save_is_overdue_after_s(placed, save_interval_s)
         self._scan_at, self._ask_at = -math.inf, math.inf
         self._stalled: str | None = None
         self._went_on_at: float | None = None

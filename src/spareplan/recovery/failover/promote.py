@@ -25,7 +25,9 @@ from spareplan.recovery.failover.progress import (
     TrainingProgress,
     WentBackError,
     note_going_back,
+    save_is_overdue_after_s,
 )
+from spareplan.recovery.failover.sites import CLOCK_SKEW_S
 from spareplan.recovery.failover.staging import StagedSave
 from spareplan.recovery.failover.step_log import size_of
 from spareplan.system import words
@@ -34,6 +36,7 @@ from spareplan.system.units import MINUTE
 
 REHEARSAL = re.compile(r"(drill-[0-9a-f]{6}-.*)-epoch-0")
 """The name in the scheduler of a job that the lose-site rehearsal has started."""
+_LOOK_AT_FOLDER_S = 5.0
 _OLD_JOB_LEAVES_WITHIN_S = 15 * MINUTE
 """An old job that is stuck on dead nodes must not keep the other jobs waiting for ever."""
 
@@ -65,10 +68,40 @@ def check(request: SiteRequest, tell: Tell, wait: Wait) -> bool:
     refuse_twins(stores)
     for store in stores:
         store.check()
-    for placed, _ in request.jobs:
+    for placed, order in request.jobs:
         wait(0)
         submission.check_submittable(placed)
+        _refuse_unseen_trainer(placed, order, tell, wait)
     return True
+
+
+def _refuse_unseen_trainer(placed: PlacedJob, order: JobOrder, tell: Tell, wait: Wait) -> None:
+    """Raise if the job still trains here under another name or user, since two would save into one folder.
+
+    That is suspected if the folder has a save from after the fence, and settled by waiting for the next.
+    """
+    if order.fenced_at is None or (last := _last_write(placed)) <= order.fenced_at + CLOCK_SKEW_S:
+        return
+    job, site = placed.job, placed.site.name
+    left_s = save_is_overdue_after_s(placed, order.save_interval_s) - max(0.0, time.time() - last)
+    if left_s <= 0:
+        return
+    tell(
+        f"{job.name} has saved at {site} lately. Waiting {words.duration(left_s)} to see that it has stopped."
+    )
+    deadline = time.monotonic() + left_s
+    while time.monotonic() < deadline:
+        wait(POLL_S if placed.is_simulated else _LOOK_AT_FOLDER_S)
+        if _last_write(placed) > last:
+            raise SpareplanError(
+                f"{job.name} still saves at {site}, but its scheduler has no job of yours with that name",
+                hint="Stop it by hand, and run the command again. Two trainers must not share one folder.",
+            )
+
+
+def _last_write(placed: PlacedJob) -> float:
+    """When a save in the job's folder was last written to, whether or not it is good. 0 if there is none."""
+    return max((SavePoint.of(it).saved_at for it in placed.scan().checkpoints if it.files), default=0.0)
 
 
 def stage(request: SiteRequest, tell: Tell, wait: Wait) -> StagedSave:
