@@ -121,7 +121,9 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
         page,
     )
     assert "Run <!here> " in stalled["reason"]
-    assert told("store-late", "near: The shared checkpoint store is late.")["severity"] == "warning"
+    late = told("store-late", "near: The shared checkpoint store is late.")
+    assert late["severity"] == "warning"
+    assert re.search(r"Its newest copy came from \S+/run\.", late["text"])
     assert told("unhandled-alert", "DiskFull is firing")["severity"] == "critical"
 
     def listed():
@@ -131,6 +133,9 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     serve.wait(lambda: listed() == [("run", True), ("incident", True), ("store", True)], "each of them once")
     serve.post("api/v1/incidents/silence", {"incident": told("store-late", "")["incident"]})
     serve.wait(lambda: listed() == [("run", True), ("incident", True)], "the store's silence")
+    serve.wait(lambda: "run-stalled" in str(on_local.events("incident")), "the journal")
+    serve.restart()
+    serve.wait(lambda: ("run", True) in listed(), "the same incident")
     serve.post("api/v1/nodes/return", {"node": second})
     run.working(after=1)
     assert told("run-stalled", "Ended.")["closed"]

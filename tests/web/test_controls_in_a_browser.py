@@ -134,6 +134,7 @@ def test_on_a_phone_the_list_comes_first_and_the_keyboard_alone_works_a_control(
         opener = page.locator(".item").first.get_by_role("button", name="Acknowledge")
         expect_soon(opener).to_be_focused()
         page.keyboard.press("Enter")
+        expect_soon(page.locator("#control input:visible")).to_have_count(1)
         page.keyboard.type("not-the-token\n")
         expect_soon(page.locator("#sign-in-refusal")).to_have_text("That is not the token.")
         page.keyboard.type(f"{SCENE_TOKEN}\n")

@@ -15,7 +15,8 @@ from spareplan.control.inventory.report import InventoryReport, Shortage
 from spareplan.control.remediation.handling import HandlingEvent, handling_of
 from spareplan.control.tiers import TierState, TierStatus
 from spareplan.engines.runs.stalls import NO_SUPERVISOR, UNREPORTED, WAITING
-from spareplan.fleet.snapshot import Job
+from spareplan.fleet.snapshot import Job, NodeState, Snapshot
+from spareplan.health.decisions.context import listed
 from spareplan.health.decisions.facility import EQUIPMENT
 from spareplan.health.decisions.incidents import Incident, IncidentStatus
 from spareplan.health.decisions.nodes import BREAKER
@@ -106,7 +107,8 @@ class AttentionInputs:
 
     now: float
     cluster: Cluster | None
-    jobs: Sequence[Job] = ()
+    snapshot: Snapshot | None = None
+    """None until the engine has answered."""
     tiers: Sequence[TierStatus] = ()
     incidents: Collection[Incident] = ()
     handling: Mapping[str, Sequence[HandlingEvent]] = field(default_factory=dict)
@@ -120,11 +122,12 @@ class AttentionInputs:
 def needs_attention(inputs: AttentionInputs) -> Attention:
     open_ = {it.id: it for it in inputs.incidents if not it.closed}
     by_cause = {(it.subject, it.rule): it.id for it in open_.values()}
+    runs = run_items(inputs.snapshot, inputs.cluster) if inputs.snapshot else ()
     found = (
         *(
             # Many runs that stall together share one incident, which is the cluster's.
             replace(item, incident=by_cause.get((subject, rule)) or by_cause.get((CLUSTER, rule)))
-            for item, subject, rule in (*run_items(inputs.jobs, inputs.cluster), *store_items(inputs.tiers))
+            for item, subject, rule in (*runs, *store_items(inputs.tiers))
         ),
         *(_incident(it, inputs) for it in open_.values() if _waits_for_a_person(it, acting=inputs.acting)),
         *_shortages(inputs.supplies, open_.values()),
@@ -145,11 +148,15 @@ def needs_attention(inputs: AttentionInputs) -> Attention:
     return Attention(tuple(sorted(items, key=_rank)), silenced, tuple(inputs.unknown))
 
 
-def run_items(jobs: Iterable[Job], cluster: Cluster | None) -> Iterator[tuple[AttentionItem, Subject, str]]:
+def run_items(snapshot: Snapshot, cluster: Cluster | None) -> Iterator[tuple[AttentionItem, Subject, str]]:
     """The items of stalled runs, each with the subject and the rule of its incident."""
-    for job in jobs:
-        if job.stalled not in (None, WAITING):
-            yield _stalled_run(job, cluster), Subject(SubjectKind.JOB, job.id), STALLED_RULE
+    stalled = [job for job in snapshot.jobs if job.stalled not in (None, WAITING)]
+    rack_of = {node.name: node.rack for node in snapshot.nodes} if stalled else {}
+    out = [node for node in snapshot.nodes if node.state is not NodeState.UP] if stalled else []
+    for job in stalled:
+        without_spares = set(map(rack_of.get, job.nodes)) - set(map(rack_of.get, job.spare_nodes))
+        item = _stalled_run(job, [node.name for node in out if node.rack in without_spares], cluster)
+        yield item, Subject(SubjectKind.JOB, job.id), STALLED_RULE
 
 
 def store_items(tiers: Iterable[TierStatus]) -> Iterator[tuple[AttentionItem, Subject, str]]:
@@ -196,7 +203,8 @@ def _nodes_cost(nodes: Collection[str], cluster: Cluster | None) -> str:
     return f", which costs {words.money(hourly, cluster.currency)} an hour"
 
 
-def _stalled_run(job: Job, cluster: Cluster | None) -> AttentionItem:
+def _stalled_run(job: Job, out: Sequence[str], cluster: Cluster | None) -> AttentionItem:
+    """`out` has the nodes that are out of service in the racks where it has no spare."""
     name, held = job.name or job.id, words.count(len(job.nodes), "node")
     title, reason = f"Run {name} is stalled", f"No work is being done: {job.stalled}."
     cost = f"It holds {held} for nothing{_nodes_cost(job.nodes, cluster)}."
@@ -211,7 +219,9 @@ def _stalled_run(job: Job, cluster: Cluster | None) -> AttentionItem:
         step = f"`spareplan runs show {job.id}` says how its owner starts a new supervisor."
     elif (job.stalled or "").startswith("no spare"):
         response = "Its supervisor has asked for another node, and goes on as soon as it gets one."
-        step = f"Return a node to service, or free one. To give up, run `spareplan runs cancel {job.id}`."
+        step = "Return a node to service, or free one."
+        step += f" Out of service where it has no spare: {listed(out)}." if out else ""
+        step += f" To give up, run `spareplan runs cancel {job.id}`."
     return AttentionItem(
         AttentionKind.RUN, job.id, title, reason, _moment(job.stalled_since), cost, response, step
     )
@@ -285,11 +295,16 @@ def _store_faults(tier: TierStatus) -> Iterator[StoreRule]:
 
 def _store(tier: TierStatus, rule: StoreRule) -> AttentionItem:
     response = "Spareplan lists the store. Copies come only from `spareplan ckpt sync` or a run's `--store`."
-    step = "Check that the job still saves, and that its checkpoints are still being copied there."
+    step = (
+        "Check with `spareplan ckpt scan` that the job still saves. "
+        "If it does, start the `spareplan ckpt sync` that copies to this store."
+    )
     if rule is StoreRule.LATE:
         state, since = "is late", tier.saved_at
         missed = f"It has missed {words.count(tier.missed_intervals or 0, 'checkpoint')}."
-        reason = tier.reason or missed
+        reason = (tier.reason or missed) + (
+            f" Its newest copy came from {tier.source}." if tier.source else ""
+        )
         cost = f"A restore from it would go back to {tier.name}, and lose all work since then."
     elif rule is StoreRule.EMPTIED:
         state, since, reason, cost = "is empty", None, tier.reason, "Nothing can be restored from it."

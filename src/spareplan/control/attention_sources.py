@@ -68,7 +68,7 @@ def read_attention_inputs(
     return AttentionInputs(
         now=now,
         cluster=cluster,
-        jobs=snapshot.jobs,
+        snapshot=snapshot,
         tiers=tiers,
         incidents=incidents,
         handling=handling,

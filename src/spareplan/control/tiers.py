@@ -56,6 +56,8 @@ class TierStatus:
     """When a store that cannot be listed last could be, or else when `serve` began to try."""
     late_after_s: float | None = None
     """The age at which its newest copy makes it late."""
+    source: str | None = None
+    """The host and the folder that its newest copy came from."""
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,11 @@ def judge_store(store: WatchedStore, listing: Listing, now: float, *, period_s: 
         return store.unknown(listed.error.removeprefix(f"{listed.store}: "))
     known = replace(store.unknown(""), last_test=listed.last_test)
     good = (it for it in listing.copies if it.status is CopyStatus.GOOD and it.name == listed.latest_good)
-    if (saved_at := next((it.saved_at for it in good), None)) is None:
+    if (newest := next(good, None)) is None or (saved_at := newest.saved_at) is None:
         return replace(known, state=TierState.EMPTY, reason="It holds no good copy.")
     if (age_s := age_of(saved_at, datetime.fromtimestamp(now, UTC))) is None:
         return replace(known, reason=f"{listed.latest_good} is dated in the future, so its age is unknown.")
-    known = replace(known, name=listed.latest_good, saved_at=saved_at, age_s=age_s)
+    known = replace(known, name=listed.latest_good, saved_at=saved_at, age_s=age_s, source=newest.source)
     seen_s = max(listed.lag.age_s or 0.0, age_s - period_s)
     saves_every_s = min(filter(None, (listed.lag.interval_s, store.interval_s)), default=0.0)
     interval_s = max(store.every_s, saves_every_s)

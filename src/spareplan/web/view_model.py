@@ -135,7 +135,7 @@ class ViewModel:
         return AttentionInputs(
             now=now,
             cluster=self.live.cluster,
-            jobs=known.seen.snapshot.jobs if known.seen else (),
+            snapshot=known.seen.snapshot if known.seen else None,
             tiers=listed,
             incidents=[timeline.incident for timeline in known.timelines],
             handling=known.handling,

@@ -89,9 +89,14 @@ def test_advice_pause_and_an_admins_reason_each_keep_hands_off(on_local):
 def test_the_breaker_holds_in_a_storm_and_a_reset_lets_through_only_what_still_fires(on_local):
     serve = Serve(on_local, guards={"most_drained": "5%"})
     nodes = [f"r1n{number:02d}" for number in range(1, 11)]
-    serve.alert(*(alert("inspect", name=f"Fault{n}", node=nodes[n % 10]) for n in range(1000)))
+    storm = [alert("inspect", name=f"Fault{n}", node=nodes[n % 10]) for n in range(1000)]
+    serve.alert(*storm)
     serve.hears("The breaker allows 3 nodes")
     serve.wait(lambda: len(serve.out()) == 3, "three drains")
+    serve.wait(lambda: "The breaker allows" in str(on_local.events("incident")), "the journal")
+    serve.restart()  # The breaker's incident must then end with the reset, and not after the warm-up.
+    serve.alert(*storm)
+    serve.wait(lambda: b"spareplan_breaker_holding 1" in serve.get("metrics"), "a first decision")
 
     standing, *recovered = (node for node in nodes if node not in serve.out())
     resolved = (n for n in range(1000) if nodes[n % 10] in recovered)

@@ -11,7 +11,7 @@ from spareplan.control.remediation.handling import HandlingEvent, HandlingKind
 from spareplan.control.remediation.stall_monitor import StallMonitor
 from spareplan.control.tiers import TierState, TierStatus
 from spareplan.engines.runs.stalls import NO_SUPERVISOR
-from spareplan.fleet.snapshot import Job, JobState
+from spareplan.fleet.snapshot import Job, JobState, NodeState, Snapshot
 from spareplan.health.decisions.steps import Notify
 from spareplan.system.units import DAY, MINUTE
 from tests.health.world import RULES, START, World, of_type
@@ -42,9 +42,13 @@ class Site(World):
         state = TierState.LATE if age_s >= LATE_AFTER_S else TierState.GOOD
         return [replace(tier, state=state, saved_at=saved_at, age_s=age_s, late_after_s=LATE_AFTER_S)]
 
+    @property
+    def snapshot(self):
+        return Snapshot(tuple(self.nodes.values()), tuple(self.jobs))
+
     def decide(self):
-        jobs = self.jobs if self.fresh else None
-        self.monitor.report(self.finding_store, jobs, self.tiers, self.incidents, self.now)
+        snapshot = self.snapshot if self.fresh else None
+        self.monitor.report(self.finding_store, snapshot, self.tiers, self.incidents, self.now)
         return super().decide()
 
     def told(self, minutes):
@@ -53,7 +57,7 @@ class Site(World):
         return [f"{it.subject.name} {it.rule} {it.status}" for it in news]
 
     def items(self, **more):
-        inputs = AttentionInputs(self.now, None, self.jobs, self.tiers, self.incidents, **more)
+        inputs = AttentionInputs(self.now, None, self.snapshot, self.tiers, self.incidents, **more)
         return needs_attention(inputs).items
 
 
@@ -76,6 +80,16 @@ def test_a_stall_is_told_once_and_outlasts_a_restart(site, afterwards, note):
     site.jobs = afterwards
     assert site.told(10) == ["1 run-stalled cleared"]
     assert site.incidents[0].note == note
+
+
+def test_a_run_without_a_spare_is_told_which_nodes_would_help():
+    site = Site(racks=3)
+    site.jobs = [replace(stalled(1), nodes=("r1n01", "r2n01", "r2n02"), spare_nodes=("r2n02",))]
+    for node in ("r1n02", "r1n05", "r2n03", "r3n01"):
+        site.set(node, NodeState.DOWN)
+    site.told(6)
+    assert "where it has no spare: r1n[02,05]." in site.items()[0].next_step
+    assert site.items()[0].next_step in site.incidents[0].runbook
 
 
 def test_a_stall_does_not_grow_longer_while_the_engine_is_silent(site):

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from spareplan.control.attention import held_by_the_breaker
+from spareplan.control.attention import STALLED_RULE, held_by_the_breaker, store_items
 from spareplan.control.remediation import job_actions
 from spareplan.control.remediation.executor import ActionExecutor, step_of
 from spareplan.control.remediation.handling import HandlingEvent, HandlingKind, closed_by_hand, handling_of
@@ -26,6 +26,7 @@ from spareplan.fleet.snapshot import NodeState, Snapshot
 from spareplan.health.decisions.incidents import Incident, IncidentStatus
 from spareplan.health.decisions.inputs import DecisionInputs, allowance
 from spareplan.health.decisions.next_steps import decide
+from spareplan.health.decisions.nodes import BREAKER
 from spareplan.health.decisions.steps import (
     ClusterAction,
     DrainNodes,
@@ -84,7 +85,7 @@ class RemediationLoop:
         self._close_by_hand(now)
         situation = self._situation(observation, now, fresh=not trouble)
         steps = decide(situation, self._settings.policy, self._state.rules) if self._in_charge() else []
-        steps = [step for step in steps if not self._ends_too_soon(step, now)]
+        steps = [step for step in steps if not self._ends_too_soon(step, situation)]
         if not (settled or trouble):
             steps = self._emergencies(steps)
         self._record(steps)
@@ -128,10 +129,25 @@ class RemediationLoop:
             excused=self._state.excused,
         )
 
-    def _ends_too_soon(self, step: RemediationStep, now: float) -> bool:
+    def _ends_too_soon(self, step: RemediationStep, situation: DecisionInputs) -> bool:
         incident = step.incident
         unseen = incident.status is IncidentStatus.CLEARED and incident.id in self._inherited
-        return unseen and now - self._started_at < _WARM_UP_S
+        warming_up = situation.now - self._started_at < _WARM_UP_S
+        return unseen and warming_up and not self._is_seen_to_end(incident, situation)
+
+    def _is_seen_to_end(self, incident: Incident, situation: DecisionInputs) -> bool:
+        """Whether the engine or the store itself shows its end, for which no signal has to catch up."""
+        snapshot, subject = situation.snapshot, incident.subject
+        if incident.topic == BREAKER:
+            held, breaker = set(incident.nodes), self._breaker(situation)
+            in_service = any(node.state is NodeState.UP and node.name in held for node in snapshot.nodes)
+            return breaker.drained < breaker.most_drained or not in_service
+        if incident.rule == STALLED_RULE and subject.kind is SubjectKind.JOB:
+            return not any(job.stalled and job.id == subject.name for job in snapshot.jobs)
+        if subject.kind is SubjectKind.STORE:
+            tiers = [it for it in self._state.list_tiers(situation.now) if it.store == subject.name]
+            return bool(tiers) and not any(store_items(tiers))
+        return False
 
     def _emergencies(self, steps: Sequence[RemediationStep]) -> list[RemediationStep]:
         """The steps that cannot wait: saves, and the record and notice of a new emergency.

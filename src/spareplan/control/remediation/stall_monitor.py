@@ -16,7 +16,7 @@ from datetime import datetime
 from spareplan.control.attention import AttentionItem, StoreRule, run_items, store_items
 from spareplan.control.remediation.state import ServeState
 from spareplan.control.tiers import TierState, TierStatus
-from spareplan.fleet.snapshot import Job, JobState
+from spareplan.fleet.snapshot import JobState, Snapshot
 from spareplan.health.decisions.incidents import Incident
 from spareplan.health.finding_store import FindingStore
 from spareplan.health.findings import Finding, Subject, SubjectKind
@@ -50,27 +50,28 @@ class StallMonitor:
 
     def poll(self, state: ServeState) -> None:
         known, now = state.snapshot(), time.time()
-        jobs = known.seen.snapshot.jobs if known.seen and not known.trouble else None
+        snapshot = known.seen.snapshot if known.seen and not known.trouble else None
         incidents = [timeline.incident for timeline in known.timelines]
-        self.report(state.finding_store, jobs, list(state.list_tiers(now)), incidents, now)
+        self.report(state.finding_store, snapshot, list(state.list_tiers(now)), incidents, now)
 
     def report(
         self,
         findings: FindingStore,
-        jobs: Sequence[Job] | None,
+        snapshot: Snapshot | None,
         tiers: Sequence[TierStatus],
         incidents: Collection[Incident],
         now: float,
     ) -> None:
-        """`jobs` is None while the engine is silent. A stall then neither ends nor grows longer."""
-        if jobs is not None:
+        """`snapshot` is None while the engine is silent. A stall then neither ends nor grows longer."""
+        if snapshot is not None:
             stalls = (
-                replace(self._finding(subject, rule, _reason(item)), runbook=item.next_step)
-                for item, subject, rule in run_items(jobs, self._cluster)
+                replace(found, runbook=f"{item.next_step} {found.runbook}")
+                for item, subject, rule in run_items(snapshot, self._cluster)
+                for found in [self._finding(subject, rule, _reason(item))]
             )
             findings.record_poll("the runs", stalls, now, math.inf)
         at_two_sites = bool(self._cluster and self._cluster.failover)
-        busy = jobs is None or at_two_sites or any(job.state is JobState.RUNNING for job in jobs)
+        busy = snapshot is None or at_two_sites or any(it.state is JobState.RUNNING for it in snapshot.jobs)
         standing = {(it.subject, it.rule): it.reason for it in incidents if not it.closed} | self._reasons
         self._reasons = {
             (Subject(SubjectKind.STORE, tier.store), rule): reason

@@ -950,13 +950,13 @@ rules:
   alert:
     action: record
     says: Alertmanager reports it
-    runbook: Follow the alert's own runbook.
+    runbook: Look up the alert in Alertmanager, and mend its cause.
     source: The alert's label spareplan_action, if it has one
   unhandled-alert:
     action: record
     notify: true
     says: it is critical, and no rule says what to do about it
-    runbook: Follow the alert's own runbook. To have its node drained next time, give the alert the label spareplan_action.
+    runbook: Look up the alert in Alertmanager, and mend its cause. To have its node drained next time, give the alert the label spareplan_action.
     source: An alert whose severity is critical, or whose label spareplan_action names no action
   hung:
     within: 30min
@@ -970,14 +970,14 @@ rules:
     action: record
     notify: true
     says: the run holds its nodes and does no work, or has no supervisor
-    runbook: Read `spareplan status`, which gives the cause and the next step.
+    runbook: The dashboard and `spareplan status` show what it waits for.
     source: *ours
   store-late:
     for: 5min
     action: record
     notify: true
     says: the store has missed a checkpoint
-    runbook: Check that the job still saves, and that its checkpoints are still being copied there.
+    runbook: Check with `spareplan ckpt scan` that the job still saves. If it does, start the `spareplan ckpt sync` that copies to this store.
     source: *ours
   store-emptied:
     for: 5min
