@@ -12,7 +12,17 @@ from spareplan.spec.audit import AuditSpec, Profile
 from spareplan.spec.drills import Drill
 from spareplan.spec.loading import load_cluster
 from spareplan.system.units import DAY, HOUR
-from tests.recovery.audit.fixtures import HELD, NOW, copied, drilled, judged, named, restored, site_file
+from tests.recovery.audit.fixtures import (
+    HELD,
+    NOW,
+    OTHER_DRILLS,
+    copied,
+    drilled,
+    judged,
+    named,
+    restored,
+    site_file,
+)
 
 BOTH = ("job", "chat")
 SLOW = 6 * HOUR + 1
@@ -103,6 +113,13 @@ def test_a_drill_is_met_until_it_is_overdue_or_fails(cluster, records, status, d
 def test_the_standby_needs_a_fresh_test_and_a_young_copy_of_each_job(cluster, held, test, copy):
     audit = judged(cluster, drilled(), held=held)
     assert (audit.restore_tests[0].status, audit.copies[0].status) == (test, copy)
+
+
+def test_a_restore_test_outside_a_drill_neither_claims_training_nor_passes_the_audit_alone(cluster):
+    audit = judged(cluster, drilled(), others=[it for it in OTHER_DRILLS if it.drill is not Drill.RESTORE])
+    assert "Only the restore drill checks that training goes on" in audit.restore_tests[0].reason
+    assert (audit.restore_tests[0].status, named(audit.drills, "restore").status) == ("met", "unproven")
+    assert not audit.passed
 
 
 def test_the_nothing_that_a_service_is_taken_to_lose_is_not_shown_as_measured(cluster):

@@ -131,6 +131,18 @@ def test_a_rehearsed_job_that_finds_productions_folders_for_itself_cannot_write_
     assert (list(site.folder.rglob("junk")), log.read_text().count("Read-only file system")) == ([], 4)
 
 
+def test_without_mount_namespaces_a_rehearsal_that_writes_to_production_fails(site, sites, monkeypatch):
+    (denied := site.folder / "denied.py").write_text("raise SystemExit('unshare: Operation not permitted')")
+    monkeypatch.setattr("spareplan.checkpoints.restoring.read_only.__file__", str(denied))
+    sites.save(10)
+    job, harm = sites.section["jobs"][0], 'touch "$0/../../pretrain/checkpoints/junk"; exec "$@"'
+    job["command"] = ["sh", "-c", harm, "{checkpoints}", *job["command"]]
+    sites.write()
+    record = site.run("lose-site").record
+    assert (record.outcome, "junk changed during the rehearsal" in record.summary) == ("failed", True), record
+    assert sites.running("ridge") == []
+
+
 def test_a_slow_rehearsal_gives_its_node_to_a_real_failover(site, sites, cli):
     sites.save(10)
     LocalCluster(site.folder / "ridge" / "state").lay_out(even_racks(1, 1))

@@ -186,7 +186,10 @@ def _as_the_drill_judged(
             return DrillOutcome(
                 str(step.facts["steps"])
             ), f"it restored bit for bit, {step.facts.get('training')}"
-    return None, test.reason
+    caveat = (
+        ". Only the restore drill checks that training goes on from the checkpoint" if test.passed else ""
+    )
+    return None, test.reason + caveat
 
 
 def newest_copy(

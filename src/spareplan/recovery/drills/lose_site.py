@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from spareplan.checkpoints.restoring.production_guard import (
@@ -103,6 +104,8 @@ class _Rehearsal:
     site: FailoverSite
     undo_log: UndoLog
     watchers: dict[str, ProgressWatcher] = field(default_factory=dict)
+    listings: dict[Path, dict[str, int]] = field(default_factory=dict)
+    """What each of production's folders at this site held before the first job started."""
 
     def describe(self, given: _Job) -> str:
         return (
@@ -151,6 +154,7 @@ class _Rehearsal:
                     found[name] = {"progress_at": progress.at, "evidence": progress.evidence}
                     if _ran_unguarded(watcher.placed):
                         context.tell(f"warning: The node of {name} could not make production read-only.")
+            self._check_production_untouched()
             context.wait(POLL_S)
         return {"jobs": found}
 
@@ -159,13 +163,31 @@ class _Rehearsal:
         for job in self.site.jobs:
             with suppress(OSError):  # Then the job cannot make it either.
                 job.checkpoints.mkdir(parents=True, exist_ok=True)
+            self.listings.setdefault(job.checkpoints, _listing(job.checkpoints))
         job = placed.job
         command = with_read_only_on_node(job.command, production_places(self.cluster), job.checkpoints)
         return replace(placed, job=replace(job, command=tuple(command)))
 
+    def _check_production_untouched(self) -> None:
+        """End the rehearsal at its first write to such a folder, where a node could not make it read-only."""
+        for folder, before in self.listings.items():
+            if changed := {name for name, _ in _listing(folder).items() ^ before.items()}:
+                self._give_way()
+                raise SpareplanError(
+                    f"{folder / min(changed)} changed during the rehearsal, and production saves there",
+                    hint='The job must save only into "{checkpoints}". Remove what it has written there.',
+                )
+
     def _give_way(self) -> None:
         if standby_is_active(self.cluster):
             raise SpareplanError("a real failover has begun")
+
+
+def _listing(folder: Path) -> dict[str, int]:
+    """When each entry was last changed. Hidden ones are left out, since a failover stages its copy in one."""
+    with suppress(OSError):
+        return {it.name: it.lstat().st_mtime_ns for it in folder.iterdir() if not it.name.startswith(".")}
+    return {}
 
 
 def _ran_unguarded(placed: PlacedJob) -> bool:
