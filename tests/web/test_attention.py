@@ -138,7 +138,8 @@ def test_on_call_hears_of_a_stalled_run_a_late_store_and_a_critical_alert(on_loc
     serve.wait(lambda: ("run", True) in listed(), "the same incident")
     serve.post("api/v1/nodes/return", {"node": second})
     run.working(after=1)
-    assert told("run-stalled", "Ended.")["closed"]
+    ended = told("run-stalled", "Ended.")
+    assert (ended["closed"], ended["text"].split()[0]) == (True, "Ended.")
 
 
 def test_a_fault_needs_a_person_only_when_spareplan_will_not_see_it_through():

@@ -104,7 +104,7 @@ def test_the_breaker_holds_in_a_storm_and_a_reset_lets_through_only_what_still_f
     assert len(serve.out()) == 3
     serve.post("api/v1/breaker/reset", {})
     serve.hears(f"Drained {standing}")
-    serve.hears("It no longer shows")
+    serve.hears("The breaker no longer keeps")
     assert len(serve.out()) == 4
 
 

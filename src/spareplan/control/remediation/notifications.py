@@ -106,14 +106,15 @@ class Notification:
     def as_webhook(self) -> dict[str, Any]:
         """The webhook's JSON body. `text` is what chat services show."""
         incident = self.incident
-        news = (
-            f"Ended. {incident.note}" if incident.closed else f"{self.response} Runbook: {incident.runbook}"
-        )
+        about = f"{self.cluster}, {incident.subject}: {incident.reason}"
+        # A phone shows only the first words, which must not make an end look like a new fault.
         if self.silenced:
-            news = "It is silenced."
-        text = (
-            f"{self.cluster}, {incident.subject}: {incident.reason} {news.strip()} {self.dashboard}".rstrip()
-        )
+            text = f"Silenced. {about}"
+        elif incident.closed:
+            text = f"Ended. {about} {incident.note}"
+        else:
+            text = f"{about} {f'{self.response} Runbook: {incident.runbook}'.strip()}"
+        text = f"{text.strip()} {self.dashboard}".strip()
         return {
             "version": VERSION,
             "id": self.key,

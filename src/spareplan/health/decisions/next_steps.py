@@ -16,7 +16,7 @@ from spareplan.health.decisions.context import OTHER_ALERTS, DecisionContext, In
 from spareplan.health.decisions.facility import FacilityDecisions
 from spareplan.health.decisions.incidents import Incident, IncidentStatus
 from spareplan.health.decisions.inputs import DecisionInputs, RemediationPolicy
-from spareplan.health.decisions.nodes import NodeDecisions
+from spareplan.health.decisions.nodes import BREAKER, NodeDecisions
 from spareplan.health.decisions.steps import MoveJob, Notify, RecordIncident, RemediationStep, RequestSave
 from spareplan.health.findings import CLUSTER, Action, Finding, Subject, SubjectKind
 from spareplan.health.rules.table import Rules
@@ -77,11 +77,18 @@ def _unclaimed(context: DecisionContext, incident: Incident) -> IncidentUpdate:
     unsure |= not incident.topic and calm_s is not None and calm_s < context.policy.same_cause_s
     if unsure or not context.inputs.fresh:
         return IncidentUpdate(incident)
-    is_gone = incident.subject.kind is SubjectKind.JOB and all(
-        job.id != incident.subject.name for job in context.inputs.snapshot.jobs
+    return IncidentUpdate(
+        replace(incident, status=IncidentStatus.CLEARED, note=_how_it_ended(context, incident))
     )
-    note = "The job has left the queue." if is_gone else "It no longer shows."
-    return IncidentUpdate(replace(incident, status=IncidentStatus.CLEARED, note=note))
+
+
+def _how_it_ended(context: DecisionContext, incident: Incident) -> str:
+    if incident.topic == BREAKER:
+        return "The breaker no longer keeps a faulty node in service."
+    jobs = context.inputs.snapshot.jobs
+    if incident.subject.kind is SubjectKind.JOB and all(job.id != incident.subject.name for job in jobs):
+        return "The job has left the queue."
+    return "It no longer shows."
 
 
 def _revised(context: DecisionContext, incident: Incident) -> Incident:
