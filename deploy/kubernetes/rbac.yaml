@@ -13,8 +13,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   # Lifting the gate, detaching and deleting a failed node's pod, and deleting a borrower that holds a claim.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
-  # Suspending and resuming.
-  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+  # Suspending and resuming. The dashboard gets a Job to show its run, or to evict a node from it.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}

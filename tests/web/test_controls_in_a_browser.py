@@ -16,6 +16,7 @@ from tests.labs.s3 import bucket, minio, relay, s3_keys  # noqa: F401
 from tests.web.scenes import TOKEN as SCENE_TOKEN
 from tests.web.scenes import cluster_file, controller, saved, served, show_a_bad_day
 from tests.web.test_controls import get
+from tests.web.test_history_in_a_browser import arrive
 from tests.web.test_page import browser, opened, refresh  # noqa: F401
 
 pytestmark = pytest.mark.browser
@@ -202,6 +203,10 @@ def test_a_stall_on_slurm_says_why_and_ends_when_a_node_is_returned(browser, on_
         page.keyboard.press("Enter")
         expect_soon(page.locator("#chosen")).to_contain_text("Drained by An operator at 127.0.0.1: New DIMM")
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+        page.goto(f"{serve.url}runs/{job['id']}")
+        arrive(page, "big")
+        expect_soon(page.locator("#interruption-1 h3")).to_contain_text(f"Node lost: {node}")
 
 
 @pytest.mark.facility

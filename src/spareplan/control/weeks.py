@@ -202,13 +202,15 @@ def _read_evidence(
     now: float,
 ) -> _Evidence:
     journalled = events_matching(journal, GenerationEvent, EventFilter(since=since))
-    generations = {(each.run, each.generation): each for each in journalled}
+    generations: dict[tuple[object, int], GenerationEvent] = {
+        (each.instance, each.generation): each for each in journalled
+    }
     for run in runs:
         with suppress(InputError):
             if (history := run.history()).written_at >= since:
                 failed = bool((ending := run.roster().ending) and ending.status)
                 own = generation_events(history, run.spec, history.written_at, failed=failed)
-                generations.update(((each.run, each.generation), each) for each in own)
+                generations.update(((each.instance, each.generation), each) for each in own)
     watches = [it for it in (journal.watches() if journal.path.exists() else ()) if it.last_at >= since]
     outages = outages_since(inputs.cluster if inputs else None, journal, since)
     parts = events_matching(journal, PartEvent, EventFilter(since=since))
@@ -240,7 +242,7 @@ def _unplanned(outages: Sequence[NodeOutage], watches: Sequence[WatchSpan]) -> S
     return [it for it in outages if it not in campaigns]
 
 
-def _run_times(generations: dict[tuple[str, int], GenerationEvent]) -> Iterator[_RunTime]:
+def _run_times(generations: dict[tuple[object, int], GenerationEvent]) -> Iterator[_RunTime]:
     """What an interruption cost lies around its stop, and so in the week in which it happened."""
     for (run, number), each in generations.items():
         wall_s, started_at = each.ran_s if each.wall_s is None else each.wall_s, each.at - each.ran_s

@@ -57,7 +57,7 @@ def run_figures(generations: Sequence[GenerationEvent]) -> RunFigures | None:
     node_days = sum(each.workers * each.ran_s for each in generations) / DAY
     restarts = [seconds for each in stopped if (seconds := _recovery_s(each)) is not None]
     return RunFigures(
-        runs=len({each.run for each in generations}),
+        runs=len({each.instance for each in generations}),
         node_days=node_days,
         interruptions=len(stopped),
         by_cause=dict(Counter(str(each.cause) for each in stopped).most_common()),
@@ -73,14 +73,14 @@ def crash_figures(generations: Sequence[GenerationEvent]) -> CrashFigures:
     nothing of how often a working job stops. A run that shows no steps cannot be judged so, and neither its
     crashes nor its time count.
     """
-    showed_steps = {each.run for each in generations if each.noticing_s is not None}
-    judged = [each for each in generations if each.run in showed_steps]
-    last_recovered = {each.run: each.generation for each in judged if each.restart_s is not None}
+    showed_steps = {each.instance for each in generations if each.noticing_s is not None}
+    judged = [each for each in generations if each.instance in showed_steps]
+    last_recovered = {each.instance: each.generation for each in judged if each.restart_s is not None}
     crashed = [
         each
         for each in judged
         if each.cause in _WITHOUT_OUTAGE
-        and each.generation <= last_recovered.get(each.run, 0)
+        and each.generation <= last_recovered.get(each.instance, 0)
         # Failed starts on the way back to training belong to the crash before them.
         and each.noticing_s is not None
     ]

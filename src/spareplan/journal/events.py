@@ -227,6 +227,8 @@ class GenerationEvent(JournalEvent):
     kind: Literal["generation"] = "generation"
     run: str
     name: str = ""
+    allocated_at: float | None = None
+    """When the run first got nodes."""
     generation: int
     workers: int
     ran_s: float
@@ -245,6 +247,11 @@ class GenerationEvent(JournalEvent):
     """Its part of the run's wall time, from the stop of the generation before."""
     kept_s: float | None = None
     """Spent on steps that were kept."""
+
+    @property
+    def instance(self) -> tuple[str, float | None]:
+        """Which run it belongs to. On Kubernetes, a run's id is its Job's name, which can come again."""
+        return self.run, self.allocated_at
 
     @property
     def lost_s(self) -> float | None:

@@ -20,6 +20,7 @@ from spareplan.control.supervisor.finding import (
     ids_of,
     journalled_runs,
     open_journalled,
+    open_without_folder,
 )
 from spareplan.control.supervisor.overview import RunOverview, RunPhase, RunReview, overview_of, review_of
 from spareplan.control.weeks import FleetWeeks, read_weeks
@@ -158,7 +159,7 @@ class HistoryModel:
         job = job or next((it for it in jobs if it.slices and name in ids_of(it.id)), None)
         # Only the scheduler's own id may stand for the run's, so that no other text before it is taken.
         ids = ids_of(job.id) if job else (name,)
-        stored = self._stored(ids)
+        stored = self._stored(ids, job)
         ids = (stored.spec.id,) if stored else ids
         has_journal = self._journal.path.exists()
         pages = (
@@ -177,9 +178,10 @@ class HistoryModel:
         except InputError as error:
             return RunRecords(id_, None, job, events, str(error))
 
-    def _stored(self, ids: tuple[str, ...]) -> StoredRun | None:
+    def _stored(self, ids: tuple[str, ...], job: Job | None) -> StoredRun | None:
         if (catalog := self._catalog) is None:
             return None
         journalled = (it for id_ in ids for it in journalled_runs(self._journal, id_))
         found = next(filter(None, (open_journalled(catalog, it) for it in journalled)), None)
+        found = found or (open_without_folder(catalog, job.id) if job else None)
         return found or next((it for it in self._found().stored if it.spec.id in ids), None)

@@ -41,6 +41,11 @@ _WARNINGS = (
 )
 
 
+def _instance(record: RunRecord) -> str:
+    """What tells a run from earlier ones of its name, since Jobs are deleted and made again, or resumed."""
+    return f"{record.key}@{record.adopted_at}"
+
+
 class _EventRecorder(RunRecorder):
     """Records a run's actions in the journal, and as Kubernetes events on its workload."""
 
@@ -48,9 +53,7 @@ class _EventRecorder(RunRecorder):
         self, record: RunRecord, journal: Journal, events: KubeEventRecorder, log: Callable[[str], None]
     ) -> None:
         run = record.spec.id
-        super().__init__(
-            f"{record.subject.namespace}/{record.key}", journal, lambda text: log(f"{run}: {text}")
-        )
+        super().__init__(run, journal, lambda text: log(f"{run}: {text}"), instance=_instance(record))
         self._subject, self._events = record.subject, events
 
     def seen(self, seen: RunObservation, roster: Roster) -> None:
@@ -90,7 +93,8 @@ class RunReconciler:
         """Reconcile every run. One run's error holds up no other; the first is raised at the end."""
         now, self._errors = ReconcilePass(*self._cluster.read_view()), []
         self._adopt(now)
-        self._runs = {key: run for key, run in self._runs.items() if key in now.view.records}
+        live = set(map(_instance, now.view.records.values()))
+        self._runs = {instance: run for instance, run in self._runs.items() if instance in live}
         for record in list(now.view.records.values()):
             with self._attempt():
                 self._supervise(self._run(record, now), now)
@@ -115,19 +119,19 @@ class RunReconciler:
             self._log(f"No {kind} is placed, since {now.view.unread_kinds[kind]}.")
         self._unread_kinds = set(now.view.unread_kinds)
         for key, group in groups.items():
-            if record := adoption.adopted(group, now.view.records.get(key)):
+            if record := adoption.adopted(group, now.view.records.get(key), now.view.at):
                 with self._attempt():
                     now.records.save(record)
 
     def _run(self, record: RunRecord, now: ReconcilePass) -> _SupervisedRun:
-        known = self._runs.get(record.key)
+        known = self._runs.get(instance := _instance(record))
         if known is None or record.history.written_at > known.supervisor.history.written_at:
             engine = KubernetesRun(record.key, now)
             recorder = _EventRecorder(record, self._journal, self._cluster.events, self._log)
-            self._runs[record.key] = _SupervisedRun(
+            self._runs[instance] = _SupervisedRun(
                 engine, recorder, Supervisor(record.spec, engine, recorder, self._may_act)
             )
-        run = self._runs[record.key]
+        run = self._runs[instance]
         # The record is the truth: another leader may have written it, or a write whose answer was lost.
         run.engine.this_pass, run.supervisor.spec, run.supervisor.roster = now, record.spec, record.roster
         return run

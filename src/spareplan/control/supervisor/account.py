@@ -229,6 +229,7 @@ def generation_events(
             run=spec.id,
             generation=each.number,
             name=spec.name,
+            allocated_at=history.allocated_at,
             workers=spec.workers,
             noticing_s=max(0.0, stopped_at - each.steps.last_at) if each.steps else None,
             ran_s=stopped_at - each.started_at,

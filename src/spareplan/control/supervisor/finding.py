@@ -53,11 +53,18 @@ def journalled_runs(journal: JournalDatabase, run: str = "") -> list[JournalledR
 
 def open_journalled(catalog: RunCatalog, run: JournalledRun) -> StoredRun | None:
     """None if its record is gone or may not be read, or if its folder now holds another run."""
+    if not isinstance(catalog, FolderCatalog):
+        return open_without_folder(catalog, run.run)
     with suppress(InputError, ValueError):
-        if not isinstance(catalog, FolderCatalog):
-            return catalog.find(run.run)
         if run.folder and (folder := RunFolder(run.folder)).exists:
             return stored if (stored := FolderRun(folder)).spec.id == run.run else None
+    return None
+
+
+def open_without_folder(catalog: RunCatalog, run: str) -> StoredRun | None:
+    """The run with this id, in any namespace, where the cluster keeps runs' records. Otherwise None."""
+    with suppress(InputError, ValueError):
+        return None if isinstance(catalog, FolderCatalog) else catalog.find(run)
     return None
 
 

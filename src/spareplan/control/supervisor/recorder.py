@@ -18,6 +18,7 @@ from spareplan.fleet.snapshot import NodeState
 from spareplan.journal.events import (
     NAMING_THE_FOLDER,
     GenerationEvent,
+    JournalEvent,
     NodeTestOutcome,
     RunEvent,
     RunEventKind,
@@ -41,8 +42,13 @@ class RunRecorder:
         say: Callable[[str], None],
         report: Callable[[GenerationEvent], None] = lambda _: None,
         folder: Path | None = None,
+        instance: str = "",
     ) -> None:
-        """`report` is given generations in order, some of them repeatedly. It must return at once."""
+        """`report` is given generations in order, some of them repeatedly. It must return at once.
+
+        Where a run's id can come again, `instance` tells this run from the others.
+        """
+        self._instance = instance
         self._run, self._journal, self._say, self._report = run, journal, say, report
         self._folder = str(folder) if folder else None
         self.probation = ProbationTracker(journal.database)
@@ -60,14 +66,14 @@ class RunRecorder:
             if change.kind is not None:
                 self.did(change.kind, change.reason, change.roster.serial, change.nodes)
             for test in change.node_tests:
-                self._journal.record(replace(test, run=self._run, key=(self._run, test.key)))
+                self._record(replace(test, run=self._run, key=(self._run, test.key)))
                 if test.outcome is NodeTestOutcome.FAILED:
                     self.probation.note_failed_test(test.node, test.at)
 
     def did(self, kind: RunEventKind, reason: str, key: object, nodes: Sequence[str] = ()) -> None:
         self._say(reason)
         folder = self._folder if kind in NAMING_THE_FOLDER else None
-        self._journal.record(
+        self._record(
             RunEvent(kind=kind, run=self._run, nodes=tuple(nodes), folder=folder, text=reason, key=key)
         )
 
@@ -75,7 +81,11 @@ class RunRecorder:
         if key not in self._noticed:
             self._noticed.add(key)
             self._say(f"warning: {text}")
-            self._journal.record(RunEvent(kind=RunEventKind.NOTICE, run=self._run, text=text, key=key))
+            self._record(RunEvent(kind=RunEventKind.NOTICE, run=self._run, text=text, key=key))
+
+    def _record(self, event: JournalEvent) -> None:
+        """The journal keeps one event for each kind, subject and key."""
+        self._journal.record(replace(event, key=(self._instance, event.key)) if self._instance else event)
 
     def measured(self, history: RunHistory, spec: RunSpec, *, failed: bool = False) -> None:
         """Journal each generation whose cause is settled: a later one has trained, or the run has ended."""
@@ -91,7 +101,7 @@ class RunRecorder:
         stopped = {each.number for each in history.generations if each.stopped_at}
         for event in generation_events(history, spec, history.written_at, failed=failed):
             if self._measured < event.generation <= settled and event.generation in stopped:
-                self._journal.record(event)
+                self._record(event)
                 self._report(event)
         self._measured = settled
 

@@ -16,7 +16,7 @@ from spareplan.engines.runs.roster import Ending, Roster
 _SUSPENDED = Ending(143, "The Job was suspended.")
 
 
-def adopted(group: PodGroup, record: RunRecord | None) -> RunRecord | None:
+def adopted(group: PodGroup, record: RunRecord | None, now: float) -> RunRecord | None:
     """The group's run record as it should now be, or None if there should be none yet."""
     sample = next(iter(group.gated.values()), None)
     if group.problem or sample is None or ending(group) or (record and group.is_cancelled):
@@ -36,6 +36,7 @@ def adopted(group: PodGroup, record: RunRecord | None) -> RunRecord | None:
             sample.preempts,
             history=history,
             claims_devices=claims_devices,
+            adopted_at=now,
         )
     roster = record.roster
     if roster.ending and not record.allocations and all(pod.deleting for pod, _ in group.placed):

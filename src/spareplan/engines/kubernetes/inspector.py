@@ -170,7 +170,7 @@ class KubernetesInspector(ClusterInspector):
             return check.failed(f"`run` cannot submit to the namespace {own}: {lacking}.", remedy)
         if lacking := self._lacking(
             _Right("create", "secrets", own),
-            _Right("list watch patch delete", "jobs.batch", own),
+            _Right("get list watch patch delete", "jobs.batch", own),
             _Right("list", "pods", own),
             _Right("get", "pods/log", own),
         ):

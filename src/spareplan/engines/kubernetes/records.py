@@ -48,6 +48,8 @@ class RunRecord:
     claims_devices: bool = False
     has_started: bool = False
     """Whether any pod of the run has ever started."""
+    adopted_at: float | None = None
+    """When this record was made. A Job that is suspended and resumed gets a new one under the same key."""
     version: int = VERSION
 
     @cached_property
