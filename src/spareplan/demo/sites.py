@@ -146,7 +146,8 @@ class DemoSites:
 
     def attempts(self) -> list[TrainingAttempt]:
         """The job's attempts at the active site."""
-        logs = (self.scratch / self.active.site / JOB).glob("**/logs/rank-0.log")
+        folder = self.scratch / self.active.site / JOB
+        logs = (log for runs in ("run-*", "epoch-*/run-*") for log in folder.glob(f"{runs}/logs/rank-0.log"))
         return [attempt for log in logs for attempt in read_attempts(log.read_text())]
 
     @property

@@ -29,7 +29,7 @@ from spareplan.recovery.failover import detached
 from spareplan.recovery.failover.detached import DetachedCommand
 from tests.labs.started import wait_until
 from tests.recovery.failover.fork_server import KILLED
-from tests.recovery.failover.two_sites import TwoSites, end_all
+from tests.recovery.failover.two_sites import TwoSites, end_all, locks_under
 
 SITES = ("harbour", "ridge")
 WITHIN_S = 2.0
@@ -421,9 +421,7 @@ class History:
             runs = sorted(supervisor.folder.glob("run-*/run.json"), key=lambda it: it.stat().st_mtime)
             return supervisor.running and not (runs and _text(runs[-1].with_name("logs") / "rank-0.log"))
 
-        supervisors = [
-            DetachedCommand(it.parent, it.stem) for it in self.folder.glob("*/*/epoch-*/supervisor.lock")
-        ]
+        supervisors = [DetachedCommand(it.parent, it.stem) for it in locks_under(self.folder, "supervisor")]
         wait_until(lambda: not any(map(is_starting, supervisors)), "the submitted jobs to start")
 
 

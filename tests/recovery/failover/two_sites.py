@@ -1,5 +1,6 @@
 """Two sites in one folder, with folder stores, and a cluster file that describes them."""
 
+import glob
 import json
 import os
 import signal
@@ -19,9 +20,14 @@ from tests.labs.slurm import wait_until
 TRAINER = Path(__file__).with_name("trainer.py")
 
 
+def locks_under(folder, name="*"):
+    """Those of the detached commands. `Path.glob` would raise if a folder went while it searched."""
+    return [folder / it for it in glob.glob(f"*/*/epoch-*/{name}.lock", root_dir=folder)]  # noqa: PTH207
+
+
 def end_all(folder):
     """Every supervisor, agent and local run that was started under this folder."""
-    started = [DetachedCommand(lock.parent, lock.stem) for lock in folder.glob("*/*/epoch-*/*.lock")]
+    started = [DetachedCommand(lock.parent, lock.stem) for lock in locks_under(folder)]
     for each in started:
         each.terminate()
     wait_until(lambda: not any(each.running for each in started), "the detached commands to end")
