@@ -196,7 +196,7 @@ class KubernetesInspector(ClusterInspector):
         if lacking := self._lacking(
             _Right("get patch", "nodes"),
             _Right("patch delete", "pods"),
-            _Right("patch", "jobs.batch"),
+            _Right("get patch", "jobs.batch"),
             _Right("create", "events"),
             _Right("get create update delete", "configmaps", namespace),
             _Right("create", "leases.coordination.k8s.io", namespace),
