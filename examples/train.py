@@ -118,6 +118,9 @@ def main():
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
+        # PyTorch can abort while Python shuts down, which would make a finished run look like a crash.
+        sys.stdout.flush()
+        os._exit(0)
     return 0
 
 
