@@ -159,7 +159,7 @@ def _workload_edits(
     base: Inputs, keys: WrittenKeys, workload: Workload, change: WhatIf
 ) -> Iterator[_KeyEdit]:
     stated = keys.get("workloads") or []
-    added = list(_stand_ins(base, workload, change))
+    added = list(_assumed_workloads(base, workload, change))
     yield from (_KeyEdit(("workloads", index), entry) for index, entry in enumerate(added, len(stated)))
     if (change.slice, change.spares, change.interval_s) == (None, None, None):
         return
@@ -179,7 +179,7 @@ def _workload_edits(
         yield _KeyEdit((*place, "checkpoint", "interval"), _written_interval(change.interval_s))
 
 
-def _stand_ins(base: Inputs, chosen: Workload, change: WhatIf) -> Iterator[WrittenKeys]:
+def _assumed_workloads(base: Inputs, chosen: Workload, change: WhatIf) -> Iterator[WrittenKeys]:
     """Entries for the workloads that the plan assumed, which keep their size, in whole slices.
 
     Left out, a job would be sized anew for each what-if, and always meet its target.

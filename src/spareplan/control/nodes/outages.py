@@ -11,7 +11,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from spareplan.control.nodes.lookup import events_matching, short_name
+from spareplan.control.nodes.lookup import events_matching, events_naming, short_name
 from spareplan.fleet.outages import Outages
 from spareplan.formats.labels import names_cause
 from spareplan.health.drain_reasons import parse_drain_reason
@@ -113,7 +113,7 @@ def outages_of_node(
     now: float,
 ) -> OutageRecord:
     """As `read_outages`, but it reads no other node's events. `known` has the names of all nodes."""
-    events = [it for it in events_matching(journal, NodeEvent, EventFilter(node=node)) if it.node == node]
+    events = [it for it in events_naming(journal, NodeEvent, node) if it.node == node]
     logged = [(log, [it if it == node else "" for it in _as_known(log.node_names, known)]) for log in logs]
     return _record(events, logged, journal, now, excluded_causes(cluster))
 
