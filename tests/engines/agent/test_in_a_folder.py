@@ -122,6 +122,26 @@ def test_clearing_up_spares_a_living_agent_and_kills_the_orphans_of_a_dead_one(n
     assert not grandchild.alive
 
 
+def test_clearing_up_spares_the_worker_of_another_run_with_the_same_id(node):
+    command = "sh", "-c", "setsid sh -c 'echo $$ >pid; exec sleep 600' & wait"
+    (node.path / "other").mkdir()
+    other = AgentFixture(node.path / "other", node.python)
+    node.agents.append(other.begin(*command))
+    first = node.begin(*command)
+    orphan, bystander = node.process(), other.process()
+    node.report(WorkerState.RUNNING)
+
+    first.kill()
+    first.wait()
+    # The next agent is given another spelling of the folder's path.
+    (node.path / "link").symlink_to("run")
+    node.folder = RunFolder(node.path / "link")
+    assert node.agent("--gone").wait() == 0
+
+    assert not orphan.alive
+    assert bystander.alive
+
+
 def test_the_checkpoint_signal_spares_a_launcher_that_has_no_handler(node):
     listener = "import os, signal, time; signal.signal(10, lambda *_: os._exit(5)); time.sleep(600)"
     node.begin(

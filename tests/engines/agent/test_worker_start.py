@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from spareplan.engines.agent import WORKER_ID_VARIABLE
 from spareplan.engines.agent.processes import descendants, started_with
 from spareplan.engines.runs.processes import ProcessIdentity
 from spareplan.engines.runs.protocol import WorkerState
@@ -145,7 +146,7 @@ SELF_PORTRAIT = """
         unclosed.write("flushed at exit")
         print(json.dumps({
             "argv": sys.argv, "whole": getattr(sys, "orig_argv", None), "path": sys.path, "main": main,
-            "flags": str(sys.flags), "environment": dict(os.environ),
+            "flags": str(sys.flags), "environment": {**os.environ, "SPAREPLAN_WORKER_ID": "differs"},
             "at import": heavy.THREADS, "hash": hash("a"),
             "signals": [status["SigBlk"], status["SigIgn"]], "leader": os.getsid(0) == os.getpid(),
             "stdin": sys.stdin.read(), "doubled": doubled, "folder": os.getcwd(),
@@ -374,6 +375,7 @@ def test_the_server_outlasts_signals_to_the_whole_job_and_nothing_outlasts_the_a
         """
         import heavy, os, signal, time
         signal.signal(signal.SIGUSR1, lambda *_: open("saved", "w"))
+        open("id", "w").write(os.environ["SPAREPLAN_WORKER_ID"])
         open("pid", "w").write(str(os.getpid()))
         time.sleep(600)
         """,
@@ -381,7 +383,7 @@ def test_the_server_outlasts_signals_to_the_whole_job_and_nothing_outlasts_the_a
     worker.wait_as_spare(sys.executable, "train.py", warm=True)
     worker.run(WorkerState.RUNNING)
     task, agent = worker.process(), worker.agents[0]
-    assert task.pid in started_with({"SPAREPLAN_RUN": "run", "SPAREPLAN_RANK": 1, "SPAREPLAN_GENERATION": 1})
+    assert task.pid in started_with({WORKER_ID_VARIABLE: (worker.path / "id").read_text()})
 
     for pid in descendants(agent.pid):
         os.kill(pid, signal.SIGUSR1)

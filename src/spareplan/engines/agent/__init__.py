@@ -28,3 +28,5 @@ PAIR_TEST_S = 300.0
 """The longest that one round of pair tests may take on a node."""
 GRACE_S = 5.0
 """The time between SIGTERM and SIGKILL for a worker that is not saving."""
+WORKER_ID_VARIABLE = "SPAREPLAN_WORKER_ID"
+"""By it a worker's processes are found and killed after their agent has died. No two on a host share one."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import GRACE_S
+from . import GRACE_S, WORKER_ID_VARIABLE
 from .orders import AgentOrders, AgentTransport, Json, NodeTestOrder, WorkerRecord, WorkerSettings
 from .peers import PeerSettings
 from .processes import signal_all, started_with
@@ -41,6 +41,7 @@ class FolderTransport(AgentTransport):
     def __init__(self, folder: Path, allocation: str, node: str) -> None:
         self.spec: Json = json.loads(read_shared(folder / "run.json"))
         self._folder, self._allocation, self._node = folder, allocation, node
+        self._folder_checksum = zlib.crc32(os.fsencode(folder.resolve()))
         self._settings = WorkerSettings.from_json(self.spec)
         self.starts_steps = bool(self.spec.get("batch") or self.spec.get("step_options"))
         if self.starts_steps:
@@ -206,6 +207,7 @@ class FolderTransport(AgentTransport):
         own, saving = assignments[rank], roster["saving"]
         return orders._replace(
             placement={
+                "WORKER_ID": self._worker_id(rank, own["generation"]),
                 "RUN": spec["id"],
                 "RANK": rank,
                 "WORLD_SIZE": len(assignments),
@@ -233,13 +235,13 @@ class FolderTransport(AgentTransport):
             prepare_final=bool(roster["closing"]),
         )
 
+    def _worker_id(self, rank: int, generation: int) -> str:
+        """The node's next agent works out the same one. Runs in two folders may have the same run id."""
+        return f"{self.spec['id']}-{self._folder_checksum:08x}-{rank}-{generation}"
+
     def _kill_orphans(self, record: WorkerRecord) -> None:
         """The kernel kills a worker with its agent, but not what that worker had started."""
-        variables = {
-            "SPAREPLAN_RUN": self.spec["id"],
-            "SPAREPLAN_RANK": record.rank,
-            "SPAREPLAN_GENERATION": record.generation,
-        }
-        while orphans := started_with(variables):
+        worker_id = self._worker_id(record.rank, record.generation)
+        while orphans := started_with({WORKER_ID_VARIABLE: worker_id}):
             signal_all(orphans, signal.SIGKILL)
             time.sleep(0.02)

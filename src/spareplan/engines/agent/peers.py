@@ -26,7 +26,6 @@ from .watchdog import LeaseWatchdog
 _FIRST_LEASE_S = 3.0
 """How long a new agent puts off its worker for the lease to be enforced. With blocked ports it never is."""
 _LOOK_S = 0.25
-_WORKER_VARIABLES = ("RUN", "RANK", "GENERATION")
 
 
 class PeerSettings(NamedTuple):
@@ -101,9 +100,7 @@ class Peers:
     def guard_worker(self, placement: Json) -> None:
         """Call it before a worker starts."""
         self._waits_until = 0.0
-        self._watchdog.start(
-            {f"SPAREPLAN_{name}": placement[name] for name in _WORKER_VARIABLES if name in placement}
-        )
+        self._watchdog.start(placement["WORKER_ID"])
 
     def worker_has_gone(self) -> None:
         self._watchdog.stop()

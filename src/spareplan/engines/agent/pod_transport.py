@@ -47,6 +47,7 @@ class PodTransport(AgentTransport):
 
     def __init__(self, volume: Path, command: list[str]) -> None:
         self._volume, self._command = volume, command
+        self._agent_id = os.urandom(8).hex()
         self._saved = Path(os.environ.get("TMPDIR", "/dev/shm")) / f"spareplan-saved-{os.getpid()}"
         self._patience_s = float(os.environ.get("SPAREPLAN_PATIENCE_S", self._PATIENCE_S))
         self._orders = AgentOrders()
@@ -170,7 +171,11 @@ class PodTransport(AgentTransport):
             serial=annotation["serial"],
             settings=settings,
             node_test=node_test,
-            placement={**annotation["place"], "SAVED_FILE": self._saved},
+            placement={
+                "WORKER_ID": f"{self._agent_id}-{annotation['generation']}",
+                **annotation["place"],
+                "SAVED_FILE": self._saved,
+            },
             generation=annotation["generation"],
             running=annotation["running"],
             may_start=bool(annotation["place"]["RENDEZVOUS_ADDRESS"]),

@@ -15,6 +15,7 @@ import time
 import warnings
 from contextlib import suppress
 
+from . import WORKER_ID_VARIABLE
 from .processes import Children, descendants, signal_all, started_with
 
 FROZEN_S = 0.7
@@ -41,8 +42,8 @@ class LeaseWatchdog:
         """Set the monotonic time until which a worker may run. Safe to call from any thread."""
         self._shared[_DEADLINE] = deadline
 
-    def start(self, variables: dict[str, object]) -> None:
-        """Call it before the worker starts. Should the agent die, the worker is known by these variables."""
+    def start(self, worker_id: str) -> None:
+        """Call it before the worker starts. Should the agent die, the worker is known by this id."""
         self.stop()
         agent, (closed_with_agent, held) = os.getpid(), os.pipe()
         with warnings.catch_warnings():
@@ -53,7 +54,8 @@ class LeaseWatchdog:
             try:
                 _detach(closed_with_agent)
                 self._watch(agent, closed_with_agent)
-                while orphans := [*started_with(variables), *self._children.step_tasks()]:
+                mark: dict[str, object] = {WORKER_ID_VARIABLE: worker_id}
+                while orphans := [*started_with(mark), *self._children.step_tasks()]:
                     signal_all(orphans, signal.SIGKILL)
                     time.sleep(0.02)
             finally:

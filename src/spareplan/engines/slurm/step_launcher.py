@@ -50,7 +50,7 @@ _BATCH = """
 # The script runs on the first node. Its srun starts the tasks on the others, whose agents watch them.
 [ "$SPAREPLAN_RANK" = 0 ] || exec sleep infinity
 unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE NODE_RANK MASTER_ADDR MASTER_PORT ${!PET_@}
-unset SPAREPLAN_RANK SPAREPLAN_NODE SPAREPLAN_RACK SPAREPLAN_SLICE
+unset SPAREPLAN_RANK SPAREPLAN_NODE SPAREPLAN_RACK SPAREPLAN_SLICE SPAREPLAN_WORKER_ID
 
 sp_others=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | grep -vxFf <(tr , '\\n' <<<"$SPAREPLAN_NODES"))
 export SPAREPLAN_OTHER_NODES=${sp_others//$'\\n'/,} SPAREPLAN_SRUN=$(type -P srun)
