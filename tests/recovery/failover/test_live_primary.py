@@ -215,6 +215,32 @@ def test_no_second_trainer_is_started_in_a_folder_that_one_under_another_name_sa
     assert (sites.starts("harbour"), sites.running("ridge")) == ([90_000], [])
 
 
+def test_a_job_that_was_resubmitted_by_hand_under_another_name_is_not_mended_into_two(sites, spareplan):
+    sites.save(10)
+    spareplan("failover", "--yes")
+
+    def stop():
+        sites.cancel("ridge")
+        wait_until(lambda: not sites.running("ridge"), "the job to end")
+
+    stop()
+    folder = sites.folder / "ridge/pretrain/checkpoints"
+    (folder / "step-90000").mkdir()
+    (folder / "step-90000/state").write_text("90000")
+    (marker := folder / "step-90000/DONE").touch()
+    stopped_by = time.time()
+    with repeating("trainer", marker.touch, 0.05):
+        wait_until(lambda: marker.stat().st_mtime > stopped_by + 2, "a save past the job's end")
+        assert "still saves at ridge" in spareplan("failover", "--yes", status=1).err
+    assert (sites.starts("ridge"), sites.running("ridge")) == ([10], [])
+    spareplan("failover", "--yes")
+    assert sites.starts("ridge") == [10, 90_000]
+
+    stop()
+    mended = spareplan("failover", "--yes")
+    assert "to see that it has stopped" not in mended.out + mended.err, "its own saves cost no wait"
+
+
 def test_a_resume_mends_any_job_that_has_stopped_since_and_keeps_what_the_run_measured(make_sites, spareplan):
     sites = make_sites(jobs=("pretrain", "tune"))
     sites.save(10)

@@ -166,6 +166,10 @@ class KubernetesNamedJobs:
             return Ending(1, f"The Job has failed: {job.failure}")
         return Ending(0, "Every worker has finished.") if job and job.complete else None
 
+    def failed_at(self, name: str) -> float | None:
+        job = _get_job(self._api, self._namespace, name)
+        return job.failed_at if job else None
+
 
 def _check_compute_domain(api: KubeApi, namespace: str, domain: Json) -> None:
     try:

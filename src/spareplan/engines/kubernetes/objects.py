@@ -165,6 +165,7 @@ class PodOwner:
     """Whether its controller has acted on `suspend`."""
     complete: bool
     failure: str
+    failed_at: float | None
     finished: str
     """Indexes that have succeeded or failed for good, as in 0-3,7."""
     deleting: bool
@@ -302,6 +303,7 @@ def read_owner(kind: str, raw: Json, size: int, templates: Sequence[Json]) -> Po
         suspended=bool(true_condition(status, "Suspended")),
         complete=bool(true_condition(status, "Complete")),
         failure=failed.get("message") or failed.get("type", ""),
+        failed_at=read_time(failed.get("lastTransitionTime")),
         finished=",".join(status.get(key, "") for key in ("completedIndexes", "failedIndexes")),
         deleting="deletionTimestamp" in meta,
         version=meta.get("resourceVersion", ""),

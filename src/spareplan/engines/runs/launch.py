@@ -122,3 +122,7 @@ class NamedJobs(Protocol):
     def ending(self, name: str) -> Ending | None:
         """How it ended, if the scheduler keeps that. A run with a folder has it in its roster."""
         return None
+
+    def failed_at(self, name: str) -> float | None:
+        """When it failed, if it has and the scheduler keeps that."""
+        return None

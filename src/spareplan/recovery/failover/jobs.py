@@ -279,7 +279,7 @@ class JobOrder:
     watches_anew: bool = False
     """Of a running job, only what it does from now on counts as evidence."""
     fenced_at: float | None = None
-    """When the other site took the job. Given only if no queued instance would explain later saves."""
+    """When the present epoch began. `check` gets it only if no queued instance would explain later saves."""
 
 
 @dataclass(frozen=True)

@@ -196,6 +196,7 @@ class JobMover:
         recovery = self._begin(plan, context)
         self._hand_over(plan, SAVE_WITHIN_S, context)
         watches_anew = not recovery.is_move and recovery.resumed is None
+        epoch = plan.evidence.epochs.current
         result = self._ask(
             "restore",
             target,
@@ -203,6 +204,7 @@ class JobMover:
             RestoreResult,
             context,
             watches_anew=watches_anew,
+            fenced_at=epoch.at.timestamp() if epoch else None,
             **_choice(plan),
         )
         resumes = result.start.resumes

@@ -71,16 +71,18 @@ def check(request: SiteRequest, tell: Tell, wait: Wait) -> bool:
     for placed, order in request.jobs:
         wait(0)
         submission.check_submittable(placed)
-        _refuse_unseen_trainer(placed, order, tell, wait)
+        if order.fenced_at is not None:
+            _refuse_unseen_trainer(placed, order, order.fenced_at, tell, wait)
     return True
 
 
-def _refuse_unseen_trainer(placed: PlacedJob, order: JobOrder, tell: Tell, wait: Wait) -> None:
+def _refuse_unseen_trainer(placed: PlacedJob, order: JobOrder, since: float, tell: Tell, wait: Wait) -> None:
     """Raise if the job still trains here under another name or user, since two would save into one folder.
 
-    That is suspected if the folder has a save from after the fence, and settled by waiting for the next.
+    No known instance has saved after `since`. A later save raises the suspicion, and waiting for the next
+    settles it.
     """
-    if order.fenced_at is None or (last := _last_write(placed)) <= order.fenced_at + CLOCK_SKEW_S:
+    if (last := _last_write(placed)) <= since + CLOCK_SKEW_S:
         return
     job, site = placed.job, placed.site.name
     left_s = save_is_overdue_after_s(placed, order.save_interval_s) - max(0.0, time.time() - last)
@@ -165,6 +167,10 @@ def restore(request: SiteRequest, tell: Tell, wait: Wait) -> RestoreResult:
     if resumes is None:
         staged = staging.stage(placed, order, request.stores)
         resumes = staged.point
+    elif not (seen.is_training or seen.was_asked_to_save):
+        known = (order.fenced_at, seen.start and seen.start.at, sightings.last_alive_at(placed))
+        if since := max(it or 0.0 for it in known):
+            _refuse_unseen_trainer(placed, order, since, tell, wait)
     jobs.stop_sync_agents(placed, wait, before_epoch=placed.epoch)
     _cancel_instances(placed, "", tell, wait)
     wait(0)

@@ -172,6 +172,16 @@ def last_step(placed: PlacedJob, run: RunFolder, log: StepLog | None = None) -> 
     return StepLine(line.step, steps.last_at) if is_same else line
 
 
+def last_alive_at(placed: PlacedJob) -> float | None:
+    """When the job's last run in this epoch was last known to be alive. No later save is its own."""
+    if (run := _last_run(placed)) is None:
+        return placed.scheduler.failed_at(placed.name)
+    with suppress(OSError):
+        # Its node agents report when their workers end, whether or not a supervisor is there.
+        return max(_logged_at(run) or 0.0, (run.path / "reports").stat().st_mtime)
+    return _logged_at(run)
+
+
 def _latest_steps(run: RunFolder) -> Steps | None:
     return next((it.steps for it in reversed(run.history().generations) if it.steps), None)
 
