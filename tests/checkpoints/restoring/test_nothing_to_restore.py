@@ -135,3 +135,4 @@ def test_an_empty_store_is_taken_over_only_on_request_and_its_holder_is_named(ck
     assert far.keys() == []
     ckpt("take-over", synced, "--site", "standby")
     assert "site 'standby' holds these stores" in restore(synced, status=0)
+    assert "holds these stores" not in ckpt("test-restore", synced).err

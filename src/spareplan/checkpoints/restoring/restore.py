@@ -66,16 +66,20 @@ def restore(
     replace: bool = False,
     node_rank: int | None = None,
     site: str = "",
+    for_training: bool = True,
     state_dir: Path | None = None,
     on_progress: Callable[[str, str, TransferProgress], None] | None = None,
 ) -> Restored:
     """The checkpoint lands at `to / name`. With `node_rank`, only that node's files and those that all need.
 
     Raises `NothingToRestoreError`, `WrongAddressError`, `UnreachableError`, or `DamagedError` if no copy that
-    there is restores. With a `site`, raises `FencedError` if another holds the stores.
+    there is restores. With a `site`, raises `FencedError` if another holds the stores. With none, it
+    warns of their holder, unless the checkpoint is not restored `for_training`.
     """
     selection = dataclasses.replace(selection, folder=selection.folder or Path(os.path.realpath(to)))
-    attempt = partial(_Attempt, stores, selection, site, node_rank, state_dir, on_progress)
+    attempt = partial(
+        _Attempt, stores, selection, site, node_rank, state_dir, on_progress, for_training=for_training
+    )
     for _ in range(_MOST_LOOKS - 1):
         with suppress(_PrunedError):
             return attempt().restore(to, replace=replace, look_again=True)
@@ -107,8 +111,10 @@ class _Attempt:
         node_rank: int | None,
         state_dir: Path | None,
         on_progress: Callable[[str, str, TransferProgress], None] | None,
+        *,
+        for_training: bool = True,
     ) -> None:
-        self._began = time.monotonic()
+        self._began, self._for_training = time.monotonic(), for_training
         self._selection, self._node_rank, self._state_dir = selection, node_rank, state_dir
         self._site, self._on_progress = site, on_progress
         self._surveyed = survey(stores)
@@ -374,7 +380,7 @@ class _Attempt:
         for one in self._surveyed:
             if orphans := lasting_orphans(one.store, one.catalog):
                 yield f"{one.store.address}: {orphans[-1]} has no manifest, and may be newer"
-        if self._epochs.current and not self._site:
+        if self._epochs.current and self._for_training and not self._site:
             yield (
                 f"site {quoted(self._epochs.current.site)} holds these stores, so only a job "
                 "there can sync its saves"

@@ -69,7 +69,9 @@ def rehearse(
     with _scratch_folder(scratch) as folder:
         guarded = with_read_only(command, production, Path(folder))
         try:
-            restored = restore([store], Path(folder, "checkpoints"), wanted, on_progress=on_progress)
+            restored = restore(
+                [store], Path(folder, "checkpoints"), wanted, for_training=False, on_progress=on_progress
+            )
         except DamagedError as error:
             test = replace(test, reason=error.problem, restore_s=time.monotonic() - began)
         else:

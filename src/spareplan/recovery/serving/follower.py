@@ -125,7 +125,14 @@ class WeightsFollower:
         try:
             if not stores:
                 raise UnreachableError("no store answers", hint="The servers keep what they have.")
-            restore(stores, self._site.folder, wanted, replace=True, on_progress=self._on_progress)
+            restore(
+                stores,
+                self._site.folder,
+                wanted,
+                replace=True,
+                for_training=False,
+                on_progress=self._on_progress,
+            )
             self._tell(f"{release.weights} is verified in {self._site.folder}")
         except (UnreachableError, NothingToRestoreError):
             if self._current() != release.weights:
