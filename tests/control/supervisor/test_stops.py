@@ -64,6 +64,8 @@ def test_a_signal_that_no_process_handles_is_remarked_on_and_not_waited_for():
         run.tell(rank, listens=False)
     assert not list(notices(run.situation())), "the program may still be importing"
     run.train(1, 1)
+    assert not list(notices(run.situation())), "it may have crashed at that step, and be exiting"
+    run.train(1, 6)
     assert "no process handles SIGUSR1" in dict(notices(run.situation()))["listener"]
 
     drain(run)

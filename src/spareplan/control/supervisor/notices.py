@@ -12,13 +12,16 @@ from spareplan.system.words import duration
 
 _LISTENER_S = 20.0
 """How long a program that prints no step has to install its handler before that is remarked on."""
+_STEPPING_S = 5.0
+"""How long a program must have printed steps. One that crashes at its first has lost its handler by then."""
 
 
 def notices(run: RunState) -> Iterator[tuple[object, str]]:
     """Each notice that holds now, with a key that stays the same for as long as it is the same news."""
     spec, roster = run.spec, run.roster
     details = {rank: run.detail(rank) for rank in run.running}
-    has_begun = run.steps is not None or run.seen.at - roster.started_at >= _LISTENER_S
+    is_stepping = run.steps is not None and run.steps.last_at - run.steps.first_at >= _STEPPING_S
+    has_begun = is_stepping or run.seen.at - roster.started_at >= _LISTENER_S
     if details and has_begun and all(each.listens is False for each in details.values()):
         yield (
             "listener",
