@@ -306,6 +306,7 @@ def _store(tier: TierStatus, rule: StoreRule) -> AttentionItem:
             f" Its newest copy came from {tier.source}." if tier.source else ""
         )
         cost = f"A restore from it would go back to {tier.name}, and lose all work since then."
+        step += " If no run is to use the store again, take it out of the cluster file."
     elif rule is StoreRule.EMPTIED:
         state, since, reason, cost = "is empty", None, tier.reason, "Nothing can be restored from it."
     elif rule is StoreRule.UNKNOWN:
