@@ -23,7 +23,6 @@ from itertools import compress
 
 import numpy as np
 
-from spareplan.control.nodes.lookup import events_matching
 from spareplan.control.nodes.outages import NodeOutage, OutageBlame, outages_since
 from spareplan.control.supervisor.account import generation_events
 from spareplan.engines.runs.catalog import StoredRun
@@ -201,7 +200,8 @@ def _read_evidence(
     since: float,
     now: float,
 ) -> _Evidence:
-    journalled = events_matching(journal, GenerationEvent, EventFilter(since=since))
+    has_journal = journal.path.exists()
+    journalled = journal.read(GenerationEvent, since=since) if has_journal else []
     generations: dict[tuple[object, int], GenerationEvent] = {
         (each.instance, each.generation): each for each in journalled
     }
@@ -211,10 +211,10 @@ def _read_evidence(
                 failed = bool((ending := run.roster().ending) and ending.status)
                 own = generation_events(history, run.spec, history.written_at, failed=failed)
                 generations.update(((each.instance, each.generation), each) for each in own)
-    watches = [it for it in (journal.watches() if journal.path.exists() else ()) if it.last_at >= since]
+    watches = [it for it in (journal.watches() if has_journal else ()) if it.last_at >= since]
     outages = outages_since(inputs.cluster if inputs else None, journal, since)
-    parts = events_matching(journal, PartEvent, EventFilter(since=since))
-    earlier = journal.path.exists() and journal.search(EventFilter(PartEvent.kinds(), until=since), 1)
+    parts = journal.read(PartEvent, since=since) if has_journal else []
+    earlier = has_journal and journal.search(EventFilter(PartEvent.kinds(), until=since), 1)
     return _Evidence(
         runs=list(_run_times(generations)),
         watched=watched_spans(watches),

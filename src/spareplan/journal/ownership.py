@@ -28,7 +28,8 @@ def claim(journal: Path) -> str | None:
         return None
     with suppress(FileExistsError):
         owner_link(journal).symlink_to(_host())  # Making a link is atomic, with or without locks.
-    return str(owner_link(journal).readlink()) if belongs_to_another_host(journal) else None
+    owner = str(owner_link(journal).readlink())
+    return None if owner == _host() else owner
 
 
 def file_of_this_host(journal: Path) -> Path:

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from spareplan.control.nodes.interruptions import NodeInterruption, StandIn, interruptions_around
-from spareplan.control.nodes.lookup import cluster_nodes, events_matching, no_such_node, resolve_node
+from spareplan.control.nodes.lookup import cluster_nodes, events_naming, no_such_node, resolve_node
 from spareplan.control.nodes.outages import (
     NodeOutage,
     OutageBlame,
@@ -39,7 +39,6 @@ from spareplan.journal.events import (
     RunEventKind,
     with_author,
 )
-from spareplan.journal.paging import EventFilter
 from spareplan.placement.probation import PROBATION_S, Probation
 from spareplan.spec.cluster import Cluster
 from spareplan.system import words
@@ -160,7 +159,7 @@ def read_node(
     of_runs = interruptions_around(journal, node, record.outages)
 
     def events(family: type[E], *kinds: str) -> list[E]:
-        return events_matching(journal, family, EventFilter(kinds, node=node))
+        return events_naming(journal, family, node, *kinds)
 
     revisions = events(IncidentEvent)
     touching = {each.incident.id for each in revisions if node in each.incident.all_nodes}

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import TypeVar
 
 from spareplan.fleet.snapshot import Snapshot
-from spareplan.journal.database import JournalDatabase, JournalError
+from spareplan.journal.database import JournalDatabase
 from spareplan.journal.events import JournalEvent
 from spareplan.journal.index import LinkRole
-from spareplan.journal.paging import EventFilter
 from spareplan.spec.cluster import Cluster
 from spareplan.system.errors import InputError, quoted, suggest
 
@@ -57,17 +55,6 @@ def nodes_of_pool(cluster: Cluster, pool: str, nodes: Collection[str]) -> set[st
 def no_such_node(name: str, known: Collection[str]) -> UnknownNodeError:
     hint = suggest(name, sorted(known)) if known else "Check --cluster, and that `spareplan serve` has run."
     return UnknownNodeError(f"no node {quoted(name)} is known, or on record", hint=hint)
-
-
-def events_matching(journal: JournalDatabase, family: type[E], wanted: EventFilter) -> list[E]:
-    """The wanted events of one family, in order of time. They are found by the journal's index."""
-    if not journal.path.exists():
-        return []
-    rows = journal.search(replace(wanted, kinds=wanted.kinds or family.kinds()))
-    try:
-        return [family.from_row(row) for row in reversed(rows)]
-    except ValueError as error:
-        raise JournalError("the journal cannot be read: an event is damaged", path=journal.path) from error
 
 
 def events_naming(journal: JournalDatabase, family: type[E], node: str, *kinds: str) -> list[E]:

@@ -11,7 +11,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from spareplan.control.nodes.lookup import events_matching, events_naming, short_name
+from spareplan.control.nodes.lookup import events_naming, short_name
 from spareplan.fleet.outages import Outages
 from spareplan.formats.labels import names_cause
 from spareplan.health.drain_reasons import parse_drain_reason
@@ -122,7 +122,7 @@ def outages_since(cluster: Cluster | None, journal: JournalDatabase, since: floa
     """The journal's outages that had not ended by this time. No event of an earlier one is read."""
     if not journal.path.exists():
         return []
-    events = events_matching(journal, NodeEvent, EventFilter(since=since))
+    events = journal.read(NodeEvent, since=since)
     first = {each.node: each for each in reversed(events)}
     earlier = [it for it in journal.latest_of_each_node() if it.node not in first]
     for node in (each.node for each in first.values() if each.kind is NodeEventKind.UP):
