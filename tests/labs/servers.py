@@ -12,10 +12,13 @@ from tests.labs.started import wait_until
 
 
 def free_ports(count):
-    """Below the range that the system hands to clients, each with the port 10,000 above it free too."""
+    """Ports that are free, each with the port 10,000 above it free too.
+
+    All lie below those of a run's rendezvous, and so below those that the system hands to clients.
+    """
     ports = set()
     while len(ports) < count:
-        port = random.SystemRandom().randrange(12_000, 22_000)
+        port = random.SystemRandom().randrange(3_000, 6_000)
         with (
             suppress(OSError),
             socket.create_server(("127.0.0.1", port)),

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from spareplan.engines.agent import SAVE_NOW
+from spareplan.engines.agent.processes import descendants
 from spareplan.engines.runs.folder import RunFolder
 from spareplan.engines.runs.processes import ProcessIdentity
 from spareplan.engines.runs.protocol import WorkerState
@@ -43,6 +45,14 @@ class AgentFixture:
             return report and report.state is state and report
 
         return wait_until(reported, lambda: f"{state} in {self.folder.reports()}")
+
+    def kill_with_its_watchdog(self, agent):
+        """Otherwise the watchdog, a fork of the agent, kills the worker's processes at once."""
+        for pid in descendants(agent.pid):
+            if Path(f"/proc/{pid}/cmdline").read_bytes() == Path(f"/proc/{agent.pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+        agent.kill()
+        agent.wait()
 
     def process(self):
         """The one that wrote its id to the file `pid`."""
@@ -113,8 +123,7 @@ def test_clearing_up_spares_a_living_agent_and_kills_the_orphans_of_a_dead_one(n
     assert node.agent("--gone").wait() == 0
     assert node.report(WorkerState.RUNNING).present
 
-    first.kill()
-    first.wait()
+    node.kill_with_its_watchdog(first)
     assert grandchild.alive
     assert node.agent("--gone").wait() == 0
 
@@ -122,7 +131,8 @@ def test_clearing_up_spares_a_living_agent_and_kills_the_orphans_of_a_dead_one(n
     assert not grandchild.alive
 
 
-def test_clearing_up_spares_the_worker_of_another_run_with_the_same_id(node):
+@pytest.mark.parametrize("cleared_by", ["its watchdog", "the next agent"])
+def test_a_dead_agents_orphans_are_killed_but_no_worker_of_another_run_with_the_same_id(node, cleared_by):
     command = "sh", "-c", "setsid sh -c 'echo $$ >pid; exec sleep 600' & wait"
     (node.path / "other").mkdir()
     other = AgentFixture(node.path / "other", node.python)
@@ -131,14 +141,17 @@ def test_clearing_up_spares_the_worker_of_another_run_with_the_same_id(node):
     orphan, bystander = node.process(), other.process()
     node.report(WorkerState.RUNNING)
 
-    first.kill()
-    first.wait()
-    # The next agent is given another spelling of the folder's path.
-    (node.path / "link").symlink_to("run")
-    node.folder = RunFolder(node.path / "link")
-    assert node.agent("--gone").wait() == 0
+    if cleared_by == "its watchdog":
+        first.kill()
+    else:
+        node.kill_with_its_watchdog(first)
+        assert orphan.alive
+        # It is given another spelling of the folder's path.
+        (node.path / "link").symlink_to("run")
+        node.folder = RunFolder(node.path / "link")
+        assert node.agent("--gone").wait() == 0
 
-    assert not orphan.alive
+    wait_until(lambda: not orphan.alive, "the orphan to be killed")
     assert bystander.alive
 
 
