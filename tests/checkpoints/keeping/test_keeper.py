@@ -86,7 +86,8 @@ def test_a_new_run_starts_from_nothing_and_its_folder_is_left_to_the_trainer(kee
     assert listed(folder) == ["step-10"]
 
 
-def test_a_torn_save_is_under_way_until_the_workers_stop_and_then_moved_aside(keeper, folder):
+def test_a_torn_save_is_under_way_until_the_workers_stop_and_then_moved_aside(keeper, folder, monkeypatch):
+    monkeypatch.setattr("spareplan.checkpoints.keeping.keeper._WRITING_S", 3600)  # However slow the machine.
     one = keeper()
     save(folder, 10)
     tear(folder, 20)
