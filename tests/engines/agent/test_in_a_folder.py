@@ -128,7 +128,7 @@ def test_clearing_up_spares_a_living_agent_and_kills_the_orphans_of_a_dead_one(n
     assert node.agent("--gone").wait() == 0
 
     assert not node.report(WorkerState.INTERRUPTED).present
-    assert not grandchild.alive
+    wait_until(lambda: not grandchild.alive, "the orphan to be killed")
 
 
 @pytest.mark.parametrize("cleared_by", ["its watchdog", "the next agent"])

@@ -56,7 +56,11 @@ def test_a_command_that_hangs_fails_at_its_time_limit(node):  # noqa: F811
 
 def test_a_test_has_gone_before_the_worker_starts(node):  # noqa: F811
     worker = "if kill -0 $(cat pid); then exit 9; fi; exit 0"
-    begin(node, f"{STRAY}; sleep 600", ("sh", "-c", worker))
+    # A process with much memory takes a while to exit, as one does that holds a GPU.
+    (node.path / "large.py").write_text(
+        "import os, time\nheld = b'x' * (1 << 28)\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(600)"
+    )
+    begin(node, f"(setsid {node.python} large.py &); sleep 600", ("sh", "-c", worker))
     asking = ask(node, 1)
     node.process()
 

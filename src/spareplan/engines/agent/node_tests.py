@@ -63,11 +63,15 @@ class NodeTester:
         if (test := self._test) is None:
             return
         self._test, give_up_at = None, time.monotonic() + GRACE_S
+        killed: set[int] = set()
         while time.monotonic() < give_up_at:
             self._children.reap()
             tree = [test.pid, *descendants(test.pid)] if test.pid in self._children.side else []
-            if not (left := [*tree, *started_with(test.mark)]):
+            left = [*tree, *started_with(test.mark)]
+            # A killed process loses its environment, and so its mark, before it closes its files.
+            if not left and killed.isdisjoint(descendants(os.getpid(), zombies=True)):
                 break
+            killed.update(left)
             signal_all(left, signal.SIGKILL)
             self._wakeup.wait(0.02)
         self._children.statuses.pop(test.pid, None)
