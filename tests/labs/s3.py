@@ -237,8 +237,9 @@ def minio(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def seaweedfs(tmp_path_factory):
+    """Not kept for longer, since one that holds volumes uses up to a third of a core while it is idle."""
     with running_seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
         yield server
 
