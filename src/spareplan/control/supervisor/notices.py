@@ -13,7 +13,7 @@ from spareplan.system.words import duration
 _LISTENER_S = 20.0
 """How long a program that prints no step has to install its handler before that is remarked on."""
 _STEPPING_S = 5.0
-"""How long a program must have printed steps. One that crashes at its first has lost its handler by then."""
+"""The same, from its first step. A program that crashes there shows no handler while it exits."""
 
 
 def notices(run: RunState) -> Iterator[tuple[object, str]]:

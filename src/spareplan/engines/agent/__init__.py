@@ -29,4 +29,4 @@ PAIR_TEST_S = 300.0
 GRACE_S = 5.0
 """The time between SIGTERM and SIGKILL for a worker that is not saving."""
 WORKER_ID_VARIABLE = "SPAREPLAN_WORKER_ID"
-"""By it a worker's processes are found and killed after their agent has died. No two on a host share one."""
+"""The variable that holds a worker's id, unique on its host. A dead agent's orphans are found by it."""

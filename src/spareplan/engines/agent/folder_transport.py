@@ -236,7 +236,7 @@ class FolderTransport(AgentTransport):
         )
 
     def _worker_id(self, rank: int, generation: int) -> str:
-        """The node's next agent works out the same one. Runs in two folders may have the same run id."""
+        """A worker's id, the same for the node's next agent. It covers the folder, as run ids can repeat."""
         return f"{self.spec['id']}-{self._folder_checksum:08x}-{rank}-{generation}"
 
     def _kill_orphans(self, record: WorkerRecord) -> None:
